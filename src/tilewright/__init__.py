@@ -1,0 +1,1 @@
+"""A compiler for tile kernels in Triton's language."""
