@@ -1,0 +1,1 @@
+"""Facts about tile IR that passes and targets rely on."""

@@ -1,0 +1,59 @@
+"""The errors that Tilewright raises, and the source locations that they point at."""
+
+from __future__ import annotations
+
+import linecache
+from typing import NamedTuple
+
+
+class Location(NamedTuple):
+    """A place in a kernel's source. Lines count from 1 and columns, in characters, from 0."""
+
+    file: str
+    line: int
+    column: int = 0
+    function: str = ""
+    caller: Location | None = None
+
+    def describe(self) -> str:
+        """The chain of calls, outermost first, each with its source line and a caret."""
+        text = f'  File "{self.file}", line {self.line}' + (f", in {self.function}" if self.function else "")
+        source = linecache.getline(self.file, self.line).rstrip()
+        if code := source.lstrip():
+            indent = len(source) - len(code)
+            text += f"\n    {code}\n    {' ' * (self.column - indent)}^"
+        return f"{self.caller.describe()}\n{text}" if self.caller else text
+
+
+class TilewrightError(Exception):
+    """The base of every error of ours: a cause, where in the kernel it lies, and what to do about it."""
+
+    def __init__(self, message: str, location: Location | None = None, hint: str = "") -> None:
+        super().__init__(message)
+        self.message = message
+        self.location = location
+        self.hint = hint
+
+    def __str__(self) -> str:
+        parts = [self.message, self.location.describe() if self.location else "", self.hint and f"hint: {self.hint}"]
+        return "\n".join(part for part in parts if part)
+
+
+class CompilationError(TilewrightError):
+    """The kernel cannot be compiled as it is written."""
+
+
+class OutOfResources(CompilationError):
+    """The kernel needs more of something than the target has: registers, shared memory or scratch."""
+
+
+class LaunchError(TilewrightError):
+    """The arguments, the grid or the device do not allow the launch."""
+
+
+class KernelError(TilewrightError):
+    """A running kernel failed, as on a false `device_assert`."""
+
+
+class InternalError(TilewrightError):
+    """A fault in the compiler itself."""

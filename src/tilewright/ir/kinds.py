@@ -1,0 +1,52 @@
+"""How a kind of operation is declared. Printer, parser, verifier and passes all follow from the declaration."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tilewright.ir.graph import Operation
+
+
+class Effect(enum.Flag):
+    """What an operation does besides giving its results."""
+
+    NONE = 0
+    READ = enum.auto()  # reads memory
+    WRITE = enum.auto()  # writes memory
+    ORDER = enum.auto()  # is seen from outside, or synchronises: no access to memory may cross it
+    ALL = READ | WRITE | ORDER
+
+
+# Returns what is wrong with an operation's types or attributes, or None.
+Rule = Callable[[Operation], str | None]
+
+KINDS: dict[str, OpKind] = {}
+
+
+@dataclass(frozen=True, eq=False)
+class OpKind:
+    """Declaring a kind registers it. Counts of None mean any number; effects left unstated are all of them."""
+
+    name: str
+    operands: int | None
+    results: int | None
+    rule: Rule
+    effects: Effect | Callable[[Operation], Effect] = Effect.ALL
+    attrs: tuple[str, ...] = ()
+    optional_attrs: tuple[str, ...] = ()
+    successors: int | None = 0
+    is_terminator: bool = False
+    is_elementwise: bool = False  # each result element depends only on the operands' elements at its own index
+    is_commutative: bool = False
+
+    def __post_init__(self) -> None:
+        if KINDS.setdefault(self.name, self) is not self:
+            raise ValueError(f"the operation {self.name!r} is declared twice")
+
+    def effects_of(self, op: Operation) -> Effect:
+        return self.effects if isinstance(self.effects, Effect) else self.effects(op)
+
+    def __repr__(self) -> str:
+        return self.name

@@ -1,0 +1,74 @@
+"""Runs passes, and shows each step to whoever is watching."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from tilewright.errors import InternalError, TilewrightError
+from tilewright.ir.graph import Function, Module
+from tilewright.ir.printer import print_module
+from tilewright.ir.verifier import verify
+from tilewright.options import Options
+
+Pass = Callable[[Function], object]
+
+
+class Step(NamedTuple):
+    """The text of the program after a pass, or at a stage such as `llvm`."""
+
+    name: str
+    text: str
+    seconds: float = 0.0
+
+
+@dataclass
+class Record:
+    """What one compilation did, in order."""
+
+    passes: list[Step] = field(default_factory=list)
+    stages: dict[str, str] = field(default_factory=dict)
+    notes: list[tuple[str, Any]] = field(default_factory=list)
+
+
+class Runner:
+    """Carries one compilation's options. Text is made only if there is a record to keep it in."""
+
+    def __init__(self, options: Options, record: Record | None = None) -> None:
+        self.options = options
+        self.record = record
+        self.verifies = os.environ.get("TILEWRIGHT_VERIFY") == "1"
+
+    def run(self, module: Module, passes: Iterable[Pass]) -> None:
+        """Apply each pass, which goes by its function's name, to every function of the module."""
+        for rewrite in passes:
+            if rewrite.__name__ not in self.options.disabled_passes:
+                self.step(rewrite.__name__, module, lambda: [rewrite(f) for f in list(module.functions)])  # noqa: B023
+
+    def step(self, name: str, module: Module, action: Callable[[], object]) -> None:
+        """Run something that changes the module in place. A crash in it, or bad IR after it, is blamed on `name`."""
+        start = time.perf_counter()
+        try:
+            action()
+            seconds = time.perf_counter() - start
+            if self.verifies:
+                verify(module)
+        except Exception as error:
+            if isinstance(error, TilewrightError) and not isinstance(error, InternalError):
+                raise
+            raise InternalError(f"the pass {name} failed on {module.kernel.name}: {error!r}") from error
+        if self.record:
+            self.record.passes.append(Step(name, print_module(module, locations=True), seconds))
+
+    def stage(self, name: str, text: Callable[[], str]) -> None:
+        """Offer a stage for the compiled kernel's `asm`."""
+        if self.record:
+            self.record.stages[name] = text()
+
+    def note(self, topic: str, fact: Any) -> None:
+        """Offer a decision and its reason to the report."""
+        if self.record:
+            self.record.notes.append((topic, fact))

@@ -1,0 +1,1 @@
+"""Code generation: a package for each family of machines."""

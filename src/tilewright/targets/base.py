@@ -1,0 +1,31 @@
+"""What the compiler asks of a target."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+if TYPE_CHECKING:
+    from tilewright.ir.graph import Module
+    from tilewright.passes.runner import Runner
+
+
+class Build(NamedTuple):
+    """A target's output. It is stored in the cache, so the metadata holds only what JSON can."""
+
+    binary: bytes
+    metadata: dict[str, Any]
+
+
+class Target(Protocol):
+    """Making one is cheap: it loads its compiler only in `compile`, which a warm cache never calls."""
+
+    @property
+    def key(self) -> str:
+        """Everything about the machine and the tools that changes the binary."""
+
+    @property
+    def ignored_options(self) -> tuple[str, ...]:
+        """The fields of `Options` that make no difference here."""
+
+    def compile(self, module: Module, runner: Runner) -> Build:
+        """Build optimised tile IR. The module is the target's to change."""

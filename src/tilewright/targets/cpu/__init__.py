@@ -1,0 +1,1 @@
+"""The CPU target: tile operations become fused loops over SIMD-wide chunks."""

@@ -1,0 +1,26 @@
+"""How the runtime calls a compiled CPU kernel.
+
+The binary is an object file that exports
+
+    i32 ENTRY(ptr arguments, ptr scratch, i64 first, i64 last)
+
+which runs the programs numbered `first` up to `last`, with axis 0 varying fastest. `arguments` is an array of 8-byte
+slots: the grid's three sizes, then the kernel's parameters in order, each in the low bytes of its slot. `scratch` is
+`metadata["scratch_bytes"]` bytes, aligned to `SCRATCH_ALIGNMENT`, that no other thread uses meanwhile; it need not be
+cleared. The call gives 0, or stops at a fault and gives 1 + an index into `metadata["sites"]`, with `FAULT_SLOTS`
+slots at the start of scratch holding the program's number and then details.
+
+A site is a dict with `kind` ("assert" or "print"), `message`, and `location` as (file, line, column, function). A print
+site also has `hex`, and `values`, the (type name, shape) of each. To print, the kernel calls the host's
+
+    void PRINT_HOOK(ptr site, ptr program_ids, ptr data)
+
+with the site as NUL-terminated JSON, three i32, and the values row-major, one after another, each starting on a
+multiple of 8 bytes. A boolean takes a byte. The object's other undefined symbols are the C library's.
+"""
+
+ENTRY = "tilewright_run"
+PRINT_HOOK = "tilewright_print"
+GRID_SLOTS = 3
+FAULT_SLOTS = 8
+SCRATCH_ALIGNMENT = 64
