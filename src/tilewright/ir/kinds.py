@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 from tilewright.ir.graph import Operation
 
@@ -23,6 +24,15 @@ class Effect(enum.Flag):
 Rule = Callable[[Operation], str | None]
 
 KINDS: dict[str, OpKind] = {}
+RECORDS: dict[str, type] = {}
+
+_Class = TypeVar("_Class", bound=type)
+
+
+def record(cls: _Class) -> _Class:
+    """Lets IR text hold a dataclass, named tuple or enum as an attribute: `#Name(field, field)`."""
+    RECORDS[cls.__name__] = cls
+    return cls
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,60 @@
+"""The dominator tree, by the iteration of Cooper, Harvey and Kennedy."""
+
+from __future__ import annotations
+
+from tilewright.ir.cfg import reverse_post_order
+from tilewright.ir.graph import Block, Function
+
+
+class Dominators:
+    """Knows the reachable blocks only, and holds until an edge changes.
+
+    `order` is reverse post-order. `preorder` walks the tree, so the blocks that one dominates come right after it.
+    """
+
+    def __init__(self, function: Function) -> None:
+        self.order = reverse_post_order(function)
+        self.parent = _immediate_dominators(self.order)  # the entry has none
+        self.children: dict[Block, list[Block]] = {block: [] for block in self.order}
+        for block in self.order[1:]:
+            self.children[self.parent[block]].append(block)
+        self.preorder: list[Block] = []
+        stack = [function.entry]
+        while stack:
+            self.preorder.append(stack.pop())
+            stack += reversed(self.children[self.preorder[-1]])
+        self._first = {block: index for index, block in enumerate(self.preorder)}
+        self._last: dict[Block, int] = {}
+        for block in reversed(self.preorder):
+            children = self.children[block]
+            self._last[block] = self._last[children[-1]] if children else self._first[block]
+
+    def is_reachable(self, block: Block) -> bool:
+        return block in self._first
+
+    def dominates(self, above: Block, below: Block) -> bool:
+        """Whether every path to `below` passes through `above`. A block dominates itself."""
+        return above in self._first and self._first[above] <= self._first.get(below, -1) <= self._last[above]
+
+
+def _immediate_dominators(order: list[Block]) -> dict[Block, Block]:
+    number = {block: index for index, block in enumerate(order)}
+    predecessors = [
+        sorted((number[source] for source in block.predecessors if source in number), reverse=True) for block in order
+    ]
+    parent = [0] + [-1] * (len(order) - 1)
+    changed = True
+    while changed:
+        changed = False
+        for index in range(1, len(order)):
+            meet, *others = (source for source in predecessors[index] if parent[source] >= 0)
+            for other in others:
+                while meet != other:
+                    if meet > other:
+                        meet = parent[meet]
+                    else:
+                        other = parent[other]
+            if parent[index] != meet:
+                parent[index] = meet
+                changed = True
+    return {order[index]: order[parent[index]] for index in range(1, len(order))}
