@@ -172,8 +172,8 @@ class Builder:
     def jump(self, target: Block, *arguments: Value) -> Operation:
         return self.op(ops.JUMP, arguments, successors=(target,))
 
-    def branch(self, condition: Value, taken: Block, otherwise: Block) -> Operation:
-        return self.op(ops.BRANCH, (condition,), successors=(taken, otherwise))
+    def branch(self, condition: Value, taken: Block, otherwise: Block, **attrs: Any) -> Operation:
+        return self.op(ops.BRANCH, (condition,), successors=(taken, otherwise), **attrs)
 
     def return_(self, *values: Value) -> Operation:
         return self.op(ops.RETURN, values)
@@ -197,13 +197,14 @@ class Builder:
         condition: Value,
         taken: Callable[[], Sequence[Value] | None],
         otherwise: Callable[[], Sequence[Value] | None] = lambda: (),
+        **attrs: Any,
     ) -> Sequence[Value]:
         """`if condition: taken() else: otherwise()`. Each builds its arm and gives the values that are merged."""
         if (known := literal(condition)) is not None:
             return (taken if known else otherwise)() or ()
         join = self.open_continuation("join")
         arms = self.new_block("then"), self.new_block("else")
-        self.branch(condition, *arms)
+        self.branch(condition, *arms, **attrs)
         for block, build in zip(arms, (taken, otherwise), strict=True):
             self.move_to(block)
             values = build() or ()

@@ -131,13 +131,13 @@ ALLOCA = OpKind("alloca", 0, 1, rules.gives_pointer, Effect.WRITE, ("count",), (
 SYMBOL = _pure("symbol", 0, rules.gives_pointer, "name")  # the address of a global that the target defines
 CALL = OpKind("call", None, None, rules.call, attrs=("callee",))
 # A function that the module doesn't hold: an LLVM intrinsic, or one from a library.
-EXTERN = OpKind("extern", None, None, rules.anything, _declared_effects, ("name",), ("pure",))
+EXTERN = OpKind("extern", None, None, rules.anything, _declared_effects, ("name",), ("pure", "convergent"))
 # The target's own assembly, with LLVM's constraints and `$0` for operands.
-ASM = OpKind("asm", None, None, rules.anything, _declared_effects, ("text", "constraints"), ("pure",))
+ASM = OpKind("asm", None, None, rules.anything, _declared_effects, ("text", "constraints"), ("pure", "convergent"))
 
 # Control flow.
 JUMP = _terminator("jump", None, 1, rules.jump)
-BRANCH = _terminator("branch", 1, 2, rules.branch)  # to the first successor if true
+BRANCH = _terminator("branch", 1, 2, rules.branch, optional_attrs=("likely",))  # to the first successor if true
 SWITCH = _terminator("switch", 1, None, rules.switch, attrs=("cases",))  # a successor for each case, then the default
 # counter, count: heads a counted loop, and goes to the body (the first successor) while counter < count. Both are
 # unsigned. The counter is an argument of this block, which the preheader starts at 0 and the latch raises by 1; the

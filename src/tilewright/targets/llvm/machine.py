@@ -1,0 +1,63 @@
+"""LLVM itself: target machines, and machine code from LLVM text."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import llvmlite.binding as llvm
+
+from tilewright.errors import InternalError
+
+
+class Processor(NamedTuple):
+    triple: str
+    name: str
+    features: str
+
+
+@functools.cache
+def initialize() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    llvm.initialize_native_asmparser()
+
+
+@functools.cache
+def host_processor() -> Processor:
+    return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+
+
+@functools.cache
+def target_machine(processor: Processor, level: int = 2) -> Any:
+    initialize()
+    return llvm.Target.from_triple(processor.triple).create_target_machine(
+        cpu=processor.name, features=processor.features, opt=level, reloc="pic", codemodel="small"
+    )
+
+
+def parse(text: str) -> Any:
+    """A verified module, in a context of its own so that its memory goes when it does."""
+    try:
+        module = llvm.parse_assembly(text, llvm.create_context())
+        module.verify()
+    except RuntimeError as error:
+        raise InternalError(f"the compiler wrote invalid LLVM IR: {error}") from error
+    return module
+
+
+def optimize(module: Any, machine: Any, passes: Sequence[str]) -> None:
+    """Run LLVM's passes of these names: `sroa` stands for llvmlite's `add_sroa_pass`."""
+    manager = llvm.create_new_module_pass_manager()
+    for name in passes:
+        getattr(manager, f"add_{name}_pass")()
+    manager.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+
+
+def compile_for_host(text: str) -> bytes:
+    """An object file for this machine, from LLVM text that needs no optimising."""
+    machine = target_machine(host_processor())
+    module = parse(text)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    return bytes(machine.emit_object(module))
