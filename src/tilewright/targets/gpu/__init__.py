@@ -1,0 +1,1 @@
+"""What GPU targets share: layouts, shared memory, pipelining and barriers. Nothing here names a vendor."""

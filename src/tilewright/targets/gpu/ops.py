@@ -1,0 +1,84 @@
+"""The tile operations that only GPUs have: shared buffers, asynchronous copies and changes of layout.
+
+A buffer is always the direct result of an `alloc`, never a block's argument. An operation can use one in two ways.
+
+As a visible operand, it is accessed as `ACCESSES` says. A buffer of several slots is a ring. Its reads carry the token
+of a `wait` as a hidden operand, and touch only the slot that this token's copies filled. Its copies never touch a slot
+that was read since the last `wait` on it. So reads and copies of one ring conflict only across a `wait`.
+
+As a hidden operand, it is scratch: the operation first writes it, then has all threads meet at a barrier, and reads it
+last. `gpu.convert`, `reduce`, `scan`, `gather`, `histogram`, `atomic` and `cas` may have scratch.
+"""
+
+from __future__ import annotations
+
+import enum
+
+from tilewright.ir import rules
+from tilewright.ir.graph import Operation
+from tilewright.ir.kinds import Effect, OpKind
+from tilewright.ir.types import I1, I32, TOKEN, OpaqueType
+from tilewright.ir.values import Value
+
+BUFFER = OpaqueType("buffer")
+SHARED_SYMBOL = "shared_memory"  # in lane IR, the `symbol` at which a program's shared memory starts
+SHARED_ALIGNMENT = 1024  # of that symbol, in bytes
+
+
+def _gives_buffer(op: Operation) -> str | None:
+    return None if op.result.type is BUFFER else "gives a buffer"
+
+
+def _names_slot(op: Operation) -> str | None:
+    buffer, slot = op.operands[:2]
+    is_allocated = buffer.op is not None and buffer.op.kind is ALLOC
+    return None if is_allocated and slot.type is I32 else "needs the result of an alloc, then an i32 slot"
+
+
+def _copies(op: Operation) -> str | None:
+    pointer, mask = (operand.type for operand in op.operands[2:])
+    fits = pointer.is_pointer and mask is pointer.with_element(I1)
+    return _names_slot(op) or (None if fits else "needs pointers and a mask of one shape")
+
+
+def _gives_token(op: Operation) -> str | None:
+    return None if op.result.type is TOKEN else "gives a token"
+
+
+# `bytes` of shared memory, all slots together, at a multiple of `align`. Allocation sets `offset`.
+ALLOC = OpKind("gpu.alloc", 0, 1, _gives_buffer, Effect.WRITE, ("bytes", "align"), ("slots", "offset"))
+SHARED_STORE = OpKind("gpu.shared_store", 3, 0, _names_slot, Effect.WRITE)  # buffer, slot, tile
+SHARED_LOAD = OpKind("gpu.shared_load", 2, 1, _names_slot, Effect.READ)  # buffer, slot
+# buffer, slot, pointers, mask: starts a copy from global memory, with zeros where the mask is false.
+COPY_ASYNC = OpKind("gpu.copy_async", 4, 0, _copies, Effect.READ | Effect.WRITE, optional_attrs=("cache", "evict"))
+# Closes a group: the copies that were started since the last commit. Groups land in order.
+COMMIT = OpKind("gpu.commit", 0, 1, _gives_token)
+# Each thread waits for its own copies, until at most `pending` groups are in flight. The operands are the rings that
+# turn here, and the hidden operand is the token of the group that must land; barrier placement works out `pending` from
+# it. Other threads' copies are visible, and the slots that they have read are free, only after a barrier.
+WAIT = OpKind("gpu.wait", None, 1, _gives_token, optional_attrs=("pending",))
+# The same tile, spread over the threads in another way.
+CONVERT = OpKind("gpu.convert", 1, 1, rules.unchanged, Effect.NONE)
+
+# Lane IR: condition, `rank` coordinates, then values. Where the condition holds, prints one element's line.
+PRINT_ELEMENT = OpKind("gpu.print_element", None, 0, rules.anything, Effect.ORDER, ("prefix", "rank"), ("hex",))
+
+
+class Access(enum.Enum):
+    """What an operation does to the buffers among its visible operands."""
+
+    READ = enum.auto()
+    WRITE = enum.auto()
+    COPY = enum.auto()  # writes at any time until its group is waited for
+    TURN = enum.auto()  # needs no barrier before it, but one before the next access
+
+
+ACCESSES = {SHARED_LOAD: Access.READ, SHARED_STORE: Access.WRITE, COPY_ASYNC: Access.COPY, WAIT: Access.TURN}
+
+
+def buffers_of(op: Operation) -> list[Value]:
+    return [operand for operand in op.operands if operand.type is BUFFER]
+
+
+def scratch_of(op: Operation) -> Value | None:
+    return next((operand for operand in op.hidden if operand.type is BUFFER), None)
