@@ -1,0 +1,43 @@
+"""The compilation in progress, through which the functions of the language make their operations."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Protocol
+
+from tilewright.errors import TilewrightError
+
+if TYPE_CHECKING:
+    from tilewright.ir.builder import Builder
+    from tilewright.ir.graph import Function, Module
+    from tilewright.options import Options
+
+
+class Compilation(Protocol):
+    """What the front end offers to the language."""
+
+    module: Module
+    builder: Builder
+    options: Options
+    combiners: dict[Any, Function]  # the built-in combining functions that the module holds already
+
+    def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Inline a call of a kernel function, or make a call of any other."""
+
+
+ACTIVE: ContextVar[Compilation] = ContextVar("compilation")
+
+
+def compilation() -> Compilation:
+    try:
+        return ACTIVE.get()
+    except LookupError:
+        raise TilewrightError(
+            "this function can only be called inside a kernel",
+            hint="decorate the calling function with @jit, and launch it as kernel[grid](...)",
+        ) from None
+
+
+def builder() -> Builder:
+    return compilation().builder

@@ -1,0 +1,82 @@
+"""The text of a kernel function, and where it came from."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import linecache
+import re
+from functools import cached_property
+
+from tilewright.errors import CompilationError, Location
+
+_DEF = re.compile(r"[ \t\f]*(?=(async\s+)?def\s)")
+
+
+class Source:
+    """A function's lines from `def` on, without its decorators."""
+
+    def __init__(self, file: str, first_line: int, lines: list[str]) -> None:
+        self.file = file
+        self.first_line = first_line
+        self._written = lines
+        indent = lines[0][: len(lines[0]) - len(lines[0].lstrip())]
+        self._lines = [line.removeprefix(indent) for line in lines]
+        self.text = "".join(self._lines)
+
+    @classmethod
+    def cut(cls, file: str, lines: list[str], start: int, name: str) -> Source:
+        """The function whose definition, or first decorator, is on line `start` of a file."""
+        for index in range(start - 1, len(lines) if name != "<lambda>" else 0):
+            if _DEF.match(lines[index]):
+                return cls(file, index + 1, inspect.getblock(lines[index:]))
+        raise CompilationError(
+            f"the source of {name} cannot be read from {file}",
+            hint="define kernels with `def`, in a file, a notebook or an IPython session",
+        )
+
+    @classmethod
+    def rewritten(cls, text: str, name: str, digest: str) -> Source:
+        """Text that is in no file. It is given a name under which errors and tracebacks find its lines."""
+        file, lines = f"<{name}, rewritten {digest[:8]}>", text.splitlines(keepends=True)
+        linecache.cache[file] = (len(text), None, lines, file)
+        return cls(file, 1, lines)
+
+    @cached_property
+    def tree(self) -> ast.FunctionDef:
+        try:
+            definition = ast.parse(self.text).body[0]
+        except SyntaxError as error:
+            where = Location(self.file, self.first_line + (error.lineno or 1) - 1, (error.offset or 1) - 1)
+            raise CompilationError(f"the kernel's source is not valid Python: {error.msg}", where) from None
+        if not isinstance(definition, ast.FunctionDef):
+            raise CompilationError("a kernel must be a plain `def`", Location(self.file, self.first_line))
+        return definition
+
+    def locate(self, node: ast.stmt | ast.expr | ast.pattern, function: str, caller: Location | None) -> Location:
+        index, column = node.lineno - 1, node.col_offset
+        line = self._lines[index]
+        if not line.isascii():  # the parser counts bytes
+            column = len(line.encode()[:column].decode())
+        margin = len(self._written[index]) - len(line)
+        return Location(self.file, self.first_line + index, column + margin, function, caller)
+
+    @cached_property
+    def names(self) -> tuple[list[tuple[str, ...]], set[str]]:
+        """The dotted names that the body reads, parameters aside, and the plain names that it assigns."""
+        parameters = {node.arg for node in ast.walk(self.tree.args) if isinstance(node, ast.arg)}
+        read: dict[tuple[str, ...], None] = {}
+        assigned = set()
+        pending: list[ast.AST] = list(self.tree.body)
+        while pending:
+            node = pending.pop()
+            path: tuple[str, ...] = ()
+            while isinstance(node, ast.Attribute):
+                node, path = node.value, (node.attr, *path)
+            if not isinstance(node, ast.Name):
+                pending.extend(ast.iter_child_nodes(node))
+            elif isinstance(node.ctx, ast.Store):
+                assigned.add(node.id)
+            elif node.id not in parameters:
+                read[node.id, *path] = None
+        return list(read), assigned
