@@ -1,0 +1,1 @@
+"""Tools that find faults: the reference interpreter and the differential fuzzer."""
