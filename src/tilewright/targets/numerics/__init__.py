@@ -1,0 +1,1 @@
+"""Lane IR passes that write mathematical functions and narrow floats in terms of simpler operations."""
