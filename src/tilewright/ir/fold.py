@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,7 +18,7 @@ def _divide(a: int, b: int) -> int:
     return -quotient if (a < 0) != (b < 0) else quotient
 
 
-_INTEGER_FUNCTIONS: dict[OpKind, Callable[..., Any]] = {
+_FUNCTIONS: dict[OpKind, Callable[..., Any]] = {
     ops.ADD: operator.add,
     ops.SUB: operator.sub,
     ops.MUL: operator.mul,
@@ -39,7 +40,11 @@ _INTEGER_FUNCTIONS: dict[OpKind, Callable[..., Any]] = {
     ops.GT: operator.gt,
     ops.GE: operator.ge,
 }
-_MOVES = (ops.SPLAT, ops.BROADCAST, ops.RESHAPE, ops.PERMUTE, ops.SLICE)
+_FLOAT_FUNCTIONS = {
+    kind: _FUNCTIONS[kind] for kind in (ops.ADD, ops.SUB, ops.MUL, ops.MIN, ops.MAX, ops.NEG, ops.ABS)
+} | {ops.DIV: operator.truediv}
+_FLOAT_NEUTRALS = {ops.ADD: "-0.0", ops.SUB: "0.0", ops.MUL: "1.0", ops.DIV: "1.0"}  # as text, since -0.0 == 0.0
+MOVES = (ops.SPLAT, ops.BROADCAST, ops.RESHAPE, ops.PERMUTE, ops.SLICE)
 _IDLE_IF_TYPE_STAYS = (ops.CAST, ops.BITCAST, ops.BROADCAST, ops.RESHAPE)
 
 
@@ -48,8 +53,12 @@ def fold(kind: OpKind, operands: Sequence[Value], type: Type, attrs: dict[str, A
     if not operands:
         return None
     first = operands[0]
-    if kind in _INTEGER_FUNCTIONS:
+    if kind in _FUNCTIONS:
+        if first.type.is_float:
+            return _fold_floats(kind, operands, type)
         return _fold_integers(kind, operands, type) if first.type.is_integer else None
+    if kind is ops.EXTRACT:
+        return _fold_extract(first, literal(operands[1]))
     if kind is ops.ADDPTR:
         return first if literal(operands[1]) == 0 else None
     number = literal(first)
@@ -61,11 +70,48 @@ def fold(kind: OpKind, operands: Sequence[Value], type: Type, attrs: dict[str, A
         return first
     if number is None:
         return None
-    if kind in _MOVES or kind is ops.EXTRACT:
+    if kind in MOVES or kind is ops.HINT:
         return Constant(type, number)
     if kind is ops.CAST and not attrs:
         return _fold_cast(number, first.type, type)
+    if kind is ops.BITCAST and first.type.is_integer and type.is_integer and first.type.bits == type.bits:
+        return Constant(type, number)
     return None
+
+
+def _fold_extract(vector: Value, lane: int | None) -> Value | None:
+    while (op := vector.op) and lane is not None and 0 <= lane < vector.type.size:
+        if op.kind is ops.SHUFFLE:
+            side, lane = divmod(op.attrs["lanes"][lane], op.operands[0].type.size)
+            vector = op.operands[side]
+        elif op.kind is ops.INSERT and (written := literal(op.operands[2])) is not None:
+            if written == lane:
+                return op.operands[1]
+            vector = op.operands[0]
+        else:
+            break
+    if op and op.kind is ops.SPLAT:
+        return op.operands[0]
+    if not isinstance(vector, Constant):
+        return None
+    if not isinstance(vector.value, tuple):
+        return Constant(vector.type.element, vector.value)
+    return Constant(vector.type.element, vector.value[lane]) if lane in range(vector.type.size) else None
+
+
+def _fold_floats(kind: OpKind, operands: Sequence[Value], type: Type) -> Value | None:
+    """Only what is exact. A double has over twice the digits of the narrower types, so rounding twice does no harm."""
+    numbers = [literal(operand) for operand in operands]
+    if None in numbers:
+        neutral = _FLOAT_NEUTRALS.get(kind)
+        if repr(numbers[-1]) == neutral:
+            return operands[0]
+        return operands[1] if kind.is_commutative and repr(numbers[0]) == neutral else None
+    if kind in ops.COMPARISONS:
+        return Constant(type, _FUNCTIONS[kind](*numbers))
+    if kind not in _FLOAT_FUNCTIONS or any(map(math.isnan, numbers)) or (kind is ops.DIV and numbers[1] == 0):
+        return None
+    return Constant(type, _FLOAT_FUNCTIONS[kind](*numbers))
 
 
 def _fold_cast(number: Any, source: Type, to: Type) -> Value | None:
@@ -74,13 +120,16 @@ def _fold_cast(number: Any, source: Type, to: Type) -> Value | None:
     if to.is_float:
         # A wider integer would round twice on its way through a Python float.
         return Constant(to, number) if source.is_float or abs(number) <= 1 << 53 else None
-    return None if source.is_float else Constant(to, number)
+    if source.is_float:
+        least, greatest = integer_range(to)
+        return Constant(to, 0 if math.isnan(number) else min(max(number, least), greatest))
+    return Constant(to, number)
 
 
 def _fold_integers(kind: OpKind, operands: Sequence[Value], type: Type) -> Value | None:
     numbers = [literal(operand) for operand in operands]
     if None not in numbers:
-        return Constant(type, _INTEGER_FUNCTIONS[kind](*numbers))
+        return Constant(type, _FUNCTIONS[kind](*numbers))
     if len(operands) == 1:
         return None
     (value, other), number = operands, numbers[1]
@@ -88,7 +137,7 @@ def _fold_integers(kind: OpKind, operands: Sequence[Value], type: Type) -> Value
         if kind in (ops.AND, ops.OR, ops.MIN, ops.MAX):
             return value
         if kind in (ops.SUB, ops.XOR, *ops.COMPARISONS):
-            return Constant(type, _INTEGER_FUNCTIONS[kind](0, 0))
+            return Constant(type, _FUNCTIONS[kind](0, 0))
     if number is None and kind.is_commutative:
         value, number = other, numbers[0]
     if number is None:

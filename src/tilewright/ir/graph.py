@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tilewright.errors import Location
@@ -178,11 +178,14 @@ class Block:
 
     def remove_argument(self, argument: Argument) -> None:
         """Remove an argument, and what each jump passes for it."""
-        index = argument.index
-        del self.arguments[index]
-        for jump in self.incoming:
-            operands = jump.operands
-            jump.set_operands(operands[:index] + operands[index + 1 :])
+        self.remove_arguments({argument})
+
+    def remove_arguments(self, doomed: Container[Value]) -> None:
+        kept = [index for index, argument in enumerate(self.arguments) if argument not in doomed]
+        if len(kept) < len(self.arguments):
+            self.arguments[:] = [self.arguments[index] for index in kept]
+            for jump in self.incoming:
+                jump.set_operands([jump.all_operands[index] for index in kept])
 
     def insert(self, op: Operation, before: Operation | None = None) -> None:
         """Insert a detached operation before another, or at the end."""

@@ -1,0 +1,64 @@
+"""The passes that every target starts with, in one table."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tilewright.errors import InternalError
+from tilewright.ir.graph import Module
+from tilewright.passes.branches_to_selects import branches_to_selects
+from tilewright.passes.carry_offsets import carry_offsets
+from tilewright.passes.cse import cse
+from tilewright.passes.dead_code import dead_code, remove_unused_functions
+from tilewright.passes.flatten_combiners import flatten_combiners
+from tilewright.passes.hoist_invariants import hoist_invariants
+from tilewright.passes.hoist_loads import hoist_loads
+from tilewright.passes.runner import Pass, Runner
+from tilewright.passes.simplify import simplify
+from tilewright.passes.simplify_cfg import simplify_cfg
+
+PASSES: tuple[Pass, ...] = (
+    simplify,
+    simplify_cfg,
+    cse,
+    carry_offsets,
+    dead_code,
+    flatten_combiners,
+    branches_to_selects,
+    simplify_cfg,
+    simplify,
+    hoist_invariants,
+    cse,
+    dead_code,
+    hoist_loads,
+)
+
+# (earlier, later, why): `later` must run at some point after the first `earlier`.
+ORDERING: tuple[tuple[Pass, Pass, str], ...] = (
+    (simplify, simplify_cfg, "folding decides branches"),
+    (simplify, carry_offsets, "uniform amounts must have become splats"),
+    (cse, carry_offsets, "equal bases must be one value"),
+    (carry_offsets, branches_to_selects, "a select between two tiles would hide their common base"),
+    (carry_offsets, dead_code, "the old advances are left behind"),
+    (dead_code, branches_to_selects, "dead operations would count against an arm"),
+    (branches_to_selects, simplify_cfg, "joins are left with one predecessor"),
+    (branches_to_selects, simplify, "selects of booleans become `and` and `or`"),
+    (simplify_cfg, hoist_invariants, "every loop needs a preheader"),
+    (hoist_invariants, cse, "copies from different loops meet in one block"),
+    (dead_code, hoist_loads, "dead values would count as register pressure"),
+)
+
+
+def optimize(module: Module, runner: Runner) -> None:
+    """Optimise tile IR in place."""
+    runner.run(module, PASSES)
+    runner.step("remove_unused_functions", module, lambda: remove_unused_functions(module))
+
+
+def check_ordering(passes: Sequence[Pass]) -> None:
+    for earlier, later, why in ORDERING:
+        if earlier in passes and later in passes and later not in passes[passes.index(earlier) :]:
+            raise InternalError(f"the pass {later.__name__} must run after {earlier.__name__}: {why}")
+
+
+check_ordering(PASSES)

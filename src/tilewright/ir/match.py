@@ -1,0 +1,57 @@
+"""Small questions that rewrites ask about values and operations."""
+
+from __future__ import annotations
+
+from tilewright.ir import ops
+from tilewright.ir.graph import Operation
+from tilewright.ir.kinds import Effect, OpKind
+from tilewright.ir.values import Constant, Value, literal
+
+# Their authors call them pure, but they may still rely on the condition that guards them.
+_FOREIGN = (ops.INLINE_ASM, ops.ASM, ops.EXTERN)
+
+
+def made_by(value: Value, *kinds: OpKind) -> Operation | None:
+    """The operation that defines the value, if it is of one of these kinds."""
+    op = value.op
+    return op if op is not None and op.kind in kinds else None
+
+
+def is_uniform(value: Value) -> bool:
+    """Whether the value is one scalar spread over a tile or vector."""
+    if isinstance(value, Constant):
+        return not isinstance(value.value, tuple)
+    return made_by(value, ops.SPLAT) is not None
+
+
+def scalar_of(uniform: Value) -> Value:
+    """The scalar that a uniform value repeats."""
+    if isinstance(uniform, Constant):
+        return Constant(uniform.type.element, uniform.value)
+    assert uniform.op is not None
+    return uniform.op.all_operands[0]
+
+
+def negated(condition: Value) -> Value | None:
+    """The boolean of which `condition` is the opposite."""
+    op = made_by(condition, ops.XOR)
+    return op.all_operands[0] if op and literal(op.all_operands[1]) == 1 else None
+
+
+def is_pure(op: Operation) -> bool:
+    return op.effects is Effect.NONE and not op.kind.is_terminator
+
+
+def is_movable(op: Operation) -> bool:
+    """Whether the operation may run anywhere that its operands are defined, even where it did not run before."""
+    return is_pure(op) and op.kind not in _FOREIGN and op.visible == len(op.all_operands)
+
+
+def is_removable(op: Operation) -> bool:
+    """Whether nothing but its results shows that the operation ran."""
+    effects = op.effects
+    return (effects is Effect.NONE or effects is Effect.READ or op.kind is ops.ALLOCA) and not op.kind.is_terminator
+
+
+def is_plain_load(op: Operation) -> bool:
+    return op.kind is ops.LOAD and op.effects is Effect.READ and op.visible == len(op.all_operands)

@@ -1,0 +1,87 @@
+"""Rules about numbers. Integers wrap, so they may be regrouped freely; floats may not."""
+
+from __future__ import annotations
+
+import math
+
+from tilewright.ir import ops
+from tilewright.ir.builder import Builder
+from tilewright.ir.graph import Operation
+from tilewright.ir.match import made_by
+from tilewright.ir.numbers import FLOAT_FORMATS
+from tilewright.ir.types import Type, integer_range
+from tilewright.ir.values import Value, literal
+
+
+def gather_constants(builder: Builder, op: Operation) -> Value | None:
+    """(x + 1) + 2 is x + 3, and likewise for the other associative operations."""
+    left, right = op.all_operands
+    inner = made_by(left, op.kind)
+    if not inner or literal(right) is None or literal(inner.all_operands[1]) is None or not left.type.is_integer:
+        return None
+    value, constant = inner.operands
+    return builder.binary(op.kind, value, builder.binary(op.kind, constant, right))
+
+
+def add_back(builder: Builder, op: Operation) -> Value | None:
+    """(x - y) + y is x."""
+    for difference, term in (op.all_operands, op.all_operands[::-1]):
+        if (inner := made_by(difference, ops.SUB)) and inner.all_operands[1] is term and term.type.is_integer:
+            return inner.all_operands[0]
+    return None
+
+
+def cancel_term(builder: Builder, op: Operation) -> Value | None:
+    """(x + y) - x is y."""
+    total, term = op.all_operands
+    if not (inner := made_by(total, ops.ADD)) or not term.type.is_integer:
+        return None
+    first, second = inner.operands
+    return second if first is term else first if second is term else None
+
+
+def negate_twice(builder: Builder, op: Operation) -> Value | None:
+    inner = made_by(op.all_operands[0], ops.NEG)
+    return inner.all_operands[0] if inner else None
+
+
+def divide_by_power_of_two(builder: Builder, op: Operation) -> Value | None:
+    """x / 4.0 is x * 0.25, if both constants are normal numbers."""
+    dividend, divisor = op.all_operands
+    if not dividend.type.is_float or (number := literal(divisor)) is None:
+        return None
+    fraction, exponent = math.frexp(number)
+    is_exact = abs(fraction) == 0.5 and abs(exponent - 1) <= -FLOAT_FORMATS[dividend.type.element].min_exponent
+    return builder.mul(dividend, 1 / number) if is_exact else None
+
+
+def accumulate_in_dot(builder: Builder, op: Operation) -> Value | None:
+    """x + dot(a, b, 0) is dot(a, b, x). A dot in another block stays there: it might move into a loop."""
+    for addend, product in (op.all_operands, op.all_operands[::-1]):
+        dot = made_by(product, ops.DOT)
+        if dot and dot.block is op.block and len(product.uses) == 1 and literal(dot.all_operands[2]) == 0:
+            builder.location = dot.location
+            return builder.op(
+                ops.DOT, (*dot.operands[:2], addend), (product.type,), hidden=dot.hidden, **dot.attrs
+            ).result
+    return None
+
+
+def merge_casts(builder: Builder, op: Operation) -> Value | None:
+    """Skips a type in the middle that loses nothing that the last one keeps."""
+    if not (inner := made_by(op.all_operands[0], ops.CAST)):
+        return None
+    source = inner.all_operands[0]
+    first, middle, last = source.type, inner.result.type, op.result.type
+    if first.is_float and middle.is_float:
+        # The way back to fp8 would saturate infinities.
+        return source if last is first and 8 < first.bits < middle.bits else None
+    if not (first.is_integer and middle.is_integer and last.is_integer):
+        return None
+    only_truncates = 1 < last.bits <= middle.bits
+    return builder.cast(source, last.element) if only_truncates or _holds(middle, first) else None
+
+
+def _holds(wide: Type, narrow: Type) -> bool:
+    (wide_least, wide_greatest), (least, greatest) = integer_range(wide), integer_range(narrow)
+    return wide_least <= least and greatest <= wide_greatest
