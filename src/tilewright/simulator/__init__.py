@@ -1,0 +1,42 @@
+"""Runs PTX on the host, and reports the faults that a GPU would hide. It shares no code with the compiler."""
+
+from .errors import (
+    BadAddressError,
+    DeadlockError,
+    DivergentBarrierError,
+    IllegalInstructionError,
+    LaunchError,
+    MisalignedAddressError,
+    MissingFenceError,
+    PTXError,
+    RaceError,
+    SimulationError,
+    SourceLine,
+    TrapError,
+    UnfinishedCopyError,
+    UninitializedReadError,
+)
+from .program import Program, load
+from .report import Report
+from .tensor_map import encode_tensor_map
+
+__all__ = [
+    "BadAddressError",
+    "DeadlockError",
+    "DivergentBarrierError",
+    "IllegalInstructionError",
+    "LaunchError",
+    "MisalignedAddressError",
+    "MissingFenceError",
+    "PTXError",
+    "Program",
+    "RaceError",
+    "Report",
+    "SimulationError",
+    "SourceLine",
+    "TrapError",
+    "UnfinishedCopyError",
+    "UninitializedReadError",
+    "encode_tensor_map",
+    "load",
+]

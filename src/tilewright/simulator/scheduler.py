@@ -1,0 +1,103 @@
+"""Runs the blocks of a grid, and within a block the groups of threads that are at different instructions.
+
+The group at the lowest address runs first and joins any other that it reaches, which reconverges branches. Blocks
+run in order, each to its end, unless one only polls memory: then the next one starts, and they take turns.
+"""
+
+from collections.abc import Iterator
+from typing import Protocol, runtime_checkable
+
+from .block import Block, describe_threads
+from .errors import DeadlockError, DivergentBarrierError, SimulationError
+from .kernel import Kernel
+
+_ROUNDS_PER_SNAPSHOT = 8
+_MOST_RESIDENT_BLOCKS = 2048
+
+
+@runtime_checkable
+class Unfinished(Protocol):
+    """Block state that can be left in a bad way when no thread is able to run."""
+
+    def complaint(self) -> SimulationError | None: ...
+
+
+def run_grid(kernel: Kernel, blocks: Iterator[Block]) -> None:
+    resident: list[Block] = []
+    snapshots: set[int] = set()
+    rounds = 0
+    while True:
+        newcomer = next(blocks, None) if len(resident) < _MOST_RESIDENT_BLOCKS else None
+        if newcomer is None and not resident:
+            return
+        turn = [newcomer, *resident] if newcomer else resident
+        resident = [block for block in turn if not _run_block(kernel, block)]
+        rounds += 1
+        if newcomer is None and resident and rounds % _ROUNDS_PER_SNAPSHOT == 0:
+            snapshot = hash(tuple(_snapshot(block) for block in resident))
+            if snapshot in snapshots:
+                raise _endless_wait(kernel, resident[-1])
+            snapshots.add(snapshot)
+
+
+def _run_block(kernel: Kernel, block: Block) -> bool:
+    """Returns whether the block has finished, rather than being left polling."""
+    try:
+        while True:
+            progress = block.progress
+            block.wake(block.polling)
+            while block.ready:
+                _run_group(kernel, block)
+            if not block.polling:
+                _check_end(kernel, block)
+                return True
+            if block.progress == progress:
+                return False
+    except SimulationError as error:
+        error.block = block.index
+        raise
+
+
+def _run_group(kernel: Kernel, block: Block) -> None:
+    ready, converging, steps = block.ready, block.converging, kernel.steps
+    pc = min(ready)
+    if pc in converging:
+        block.enqueue(ready, pc, converging.pop(pc))
+    mask = ready.pop(pc)
+    try:
+        while (paths := steps[pc](block, mask)) is None:
+            pc += 1
+            if pc in ready or pc in converging:
+                paths = [(pc, mask)]
+                break
+    except SimulationError as error:
+        error.site = error.site or kernel.sites[pc]
+        raise
+    for target, threads in paths:
+        block.enqueue(ready, target, threads)
+
+
+def _check_end(kernel: Kernel, block: Block) -> None:
+    for pc, mask in block.converging.items():
+        message = f"only {describe_threads(mask)} reached an instruction that needs the rest of the warp as well"
+        raise DivergentBarrierError(message, kernel.sites[pc])
+    complaints = [state.complaint() for state in block.states() if isinstance(state, Unfinished)]
+    # Threads that are stuck explain whatever else was left undone.
+    for complaint in sorted(
+        filter(None, complaints), key=lambda each: not isinstance(each, DivergentBarrierError | DeadlockError)
+    ):
+        raise complaint
+
+
+def _snapshot(block: Block) -> int:
+    """If this repeats for every block, then so will everything after it."""
+    arrays = [*block.registers, *block.polling.values(), block.memory.shared.bytes, block.memory.local.bytes]
+    return hash((block.index, block.progress, *block.polling, *(array.tobytes() for array in arrays)))
+
+
+def _endless_wait(kernel: Kernel, block: Block) -> DeadlockError:
+    waits = [f"{describe_threads(mask)} at {kernel.sites[pc - 1]}" for pc, mask in sorted(block.polling.items())]
+    message = f"deadlock: no thread can bring about what these are waiting for: {'; '.join(waits)}"
+    error = DeadlockError(message, kernel.sites[min(block.polling) - 1])
+    error.block = block.index
+    return error
