@@ -49,7 +49,7 @@ class OneQuotient(NamedTuple):
 
 
 class Bound(NamedTuple):
-    """`low < high`, or its opposite if `negated`. `low - high` advances by `closing`, so the answer changes only once."""
+    """`low < high`, or its opposite if `negated`. `low - high` advances by `closing`, so it changes only once."""
 
     low: Value
     high: Value

@@ -75,6 +75,11 @@ class Dependencies:
                 return True
         return False
 
+    def bindings(self) -> list[tuple[Any, Any, Any]] | None:
+        """What `is_stale` compares: (dictionary, name, value) or (cell, MISSING, value). None if there is more."""
+        cells = [(cell, MISSING, value) for cell, value in self._cells]
+        return None if self._containers else [*self._bindings.values(), *cells]
+
     def watch(self, namespace: Any, name: str) -> Any:
         """Read a variable of a dictionary or a closure, and remember what it held."""
         if isinstance(namespace, CellType):

@@ -37,10 +37,10 @@ def target_machine(processor: Processor, level: int = 2) -> Any:
     )
 
 
-def parse(text: str) -> Any:
+def parse(text: str, context: Any = None) -> Any:
     """A verified module, in a context of its own so that its memory goes when it does."""
     try:
-        module = llvm.parse_assembly(text, llvm.create_context())
+        module = llvm.parse_assembly(text, context or llvm.create_context())
         module.verify()
     except RuntimeError as error:
         raise InternalError(f"the compiler wrote invalid LLVM IR: {error}") from error

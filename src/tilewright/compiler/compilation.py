@@ -1,0 +1,131 @@
+"""One kernel, specialised for one target. Each product is made when it is first asked for."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from tilewright.compiler import cache
+from tilewright.errors import CompilationError, Location
+from tilewright.ir.types import I1, U8, PointerType, Type
+from tilewright.language.dependencies import Dependencies
+from tilewright.language.signature import Descriptor, Dynamic, Spec, Static
+from tilewright.targets.base import Build, Target
+
+if TYPE_CHECKING:
+    from tilewright.ir.graph import Module
+    from tilewright.language.function import KernelFunction
+    from tilewright.options import Options
+    from tilewright.passes.runner import Record
+
+# One thread compiles or loads code at a time, and `fork` waits for it, so that no child inherits a held lock of LLVM's.
+compiler_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=compiler_lock.acquire, after_in_parent=compiler_lock.release, after_in_child=compiler_lock._at_fork_reinit  # type: ignore[attr-defined]
+    )
+
+
+class Compilation:
+    """The compiler is imported only where it is needed: a kernel that is in the cache loads without it."""
+
+    def __init__(self, function: KernelFunction, arguments: Mapping[str, Spec], options: Options, target: Target):
+        self.function = function
+        self.name = function.__name__
+        self.arguments = {name: arguments[name] for name in function.arg_names if name in arguments}
+        self.options = options
+        self.target = target
+        self.dependencies = Dependencies(function, *map(_described, self.arguments.items()))
+
+    @cached_property
+    def parameters(self) -> list[tuple[str, Dynamic]]:
+        """The compiled kernel's parameters, each with the name of the argument that it is a part of."""
+        return [(name, part) for name, spec in self.arguments.items() for part in _dynamic_parts(spec)]
+
+    @cached_property
+    def parameter_types(self) -> list[Type]:
+        return [PointerType(U8) if part.type is PointerType(I1) else part.type for _, part in self.parameters]
+
+    @cached_property
+    def key(self) -> str:
+        return cache.digest(cache.compiler_digest(), self.dependencies.digest, repr(self.options), self.target.key)
+
+    def module(self) -> Module:
+        """Fresh tile IR, straight from the front end."""
+        from tilewright.frontend import build_module
+
+        if self.dependencies.is_stale():
+            raise CompilationError(
+                f"the source of {self.name}, or a value that it captures, has changed since it was compiled",
+                hint="launch it again, and use the compiled kernel that this returns",
+            )
+        with compiler_lock:
+            return build_module(self.function, self.arguments, self.options)
+
+    @cached_property
+    def build(self) -> Build:
+        with compiler_lock:
+            return cache.load(self.key) or cache.save(self.key, build_for(self.target, self.module(), self.options))
+
+    @cached_property
+    def record(self) -> Record:
+        """Every pass and stage, from compiling once more with someone watching."""
+        from tilewright.passes.runner import Record
+
+        record = Record()
+        with compiler_lock:
+            build_for(self.target, self.module(), self.options, record)
+        return record
+
+    @cached_property
+    def writes(self) -> dict[int, Location | None]:
+        """For each parameter that the kernel may write through, a place where it does."""
+        key = cache.digest(self.key, "writes")
+        stored = cache.load(key)
+        if stored is None:
+            from tilewright.compiler.writes import written_parameters
+
+            stored = cache.save(key, Build(b"", {"writes": list(written_parameters(self.module()).items())}))
+        return {index: _location(fields) for index, fields in stored.metadata["writes"]}
+
+
+def build_for(target: Target, module: Module, options: Options, record: Record | None = None) -> Build:
+    """Optimise the front end's IR and hand it to the target."""
+    from tilewright.compiler.pipeline import optimize
+    from tilewright.ir.printer import print_module
+    from tilewright.passes.runner import Runner
+
+    runner = Runner(options, record)
+    runner.step("frontend", module, lambda: None)
+    runner.stage("tile", lambda: print_module(module))
+    optimize(module, runner)
+    runner.stage("optimized", lambda: print_module(module))
+    return target.compile(module, runner)
+
+
+def _dynamic_parts(spec: Spec) -> Iterator[Dynamic]:
+    if isinstance(spec, Dynamic):
+        yield spec
+    elif isinstance(spec, Descriptor):
+        yield from _dynamic_parts((spec.base, spec.shape, spec.strides))
+    elif isinstance(spec, tuple):
+        for item in spec:
+            yield from _dynamic_parts(item)
+
+
+def _described(spec: Any) -> Any:
+    """A spec as plain values, which `Dependencies` describes quickly."""
+    if isinstance(spec, Static):
+        return "static", spec.value
+    if isinstance(spec, Descriptor):
+        return "descriptor", *map(_described, (spec.base, spec.shape, spec.strides)), spec.block_shape, spec.padding
+    if isinstance(spec, tuple):
+        return type(spec), *map(_described, spec)
+    return repr(spec)
+
+
+def _location(fields: list[Any] | None) -> Location | None:
+    return Location(*fields[:4], _location(fields[4])) if fields else None  # type: ignore[call-arg, arg-type]

@@ -1,0 +1,54 @@
+"""Links object files into this process, and frees them again."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import weakref
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from tilewright.compiler.compilation import compiler_lock
+from tilewright.errors import InternalError
+from tilewright.targets.llvm.machine import initialize
+
+# A linker remembers every library that it ever held, so each takes only so many, and goes with the last of them.
+_LIBRARIES_FOR_EACH_LINKER = 64
+_numbers = itertools.count()
+
+
+class Library:
+    """Machine code that stays in memory for as long as this object does."""
+
+    def __init__(self, binary: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> None:
+        builder = llvm.JITLibraryBuilder().add_object_img(binary).add_current_process()
+        for name in exports:
+            builder.export_symbol(name)
+        for name, address in imports.items():
+            builder.import_symbol(name, address)
+        with compiler_lock:
+            number = next(_numbers)
+            linker = _linker(number // _LIBRARIES_FOR_EACH_LINKER)
+            try:
+                self._code = builder.link(linker, f"library{number}")
+            except RuntimeError as error:
+                raise InternalError(f"the generated code could not be linked: {error}") from error
+        # Never at exit: threads may still be running the code.
+        weakref.finalize(self, _unload, self._code, linker).atexit = False
+
+    def __getitem__(self, name: str) -> int:
+        return int(self._code[name])
+
+
+@functools.lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
+    initialize()
+    return llvm.create_lljit_compiler()
+
+
+def _unload(code: Any, linker: Any) -> None:
+    """`linker` is an argument so that it outlives the code."""
+    with compiler_lock:
+        code.close()

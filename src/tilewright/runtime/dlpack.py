@@ -1,0 +1,70 @@
+"""Reads an array's description through the DLPack protocol."""
+
+from __future__ import annotations
+
+import ctypes
+from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p, py_object
+from typing import Any, ClassVar
+
+_READ_ONLY = 1
+_TYPE_FAMILIES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
+_SIZED_TYPES = {6: "bool", 10: "float8_e4m3fn", 12: "float8_e5m2"}
+# Pinned host memory (3) is the host's, and managed memory (13) the GPU's.
+_DEVICE_KINDS = {1: "cpu", 2: "cuda", 3: "cpu", 13: "cuda"}
+
+capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
+_capsule_name = ctypes.PYFUNCTYPE(c_char_p, py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+
+
+class _Tensor(ctypes.Structure):
+    _fields_: ClassVar = [
+        ("data", c_uint64),
+        ("device_type", c_int32),
+        ("device_id", c_int32),
+        ("rank", c_int32),
+        ("code", c_uint8),
+        ("bits", c_uint8),
+        ("lanes", c_uint16),
+        ("shape", POINTER(c_int64)),
+        ("strides", POINTER(c_int64)),
+        ("byte_offset", c_uint64),
+    ]
+
+
+class _VersionedTensor(ctypes.Structure):
+    _fields_: ClassVar = [
+        ("major", c_uint32),
+        ("minor", c_uint32),
+        ("context", c_void_p),
+        ("deleter", c_void_p),
+        ("flags", c_uint64),
+        ("tensor", _Tensor),
+    ]
+
+
+class Export:
+    """A producer's array. The capsule is never consumed, so it keeps the memory alive and then releases it."""
+
+    def __init__(self, producer: Any) -> None:
+        try:
+            self.capsule = producer.__dlpack__(max_version=(1, 0), copy=False)
+        except TypeError:  # the protocol's way to meet a producer from before 1.0
+            self.capsule = producer.__dlpack__()
+        name = _capsule_name(self.capsule)
+        pointer = capsule_pointer(self.capsule, name)
+        if name == b"dltensor_versioned":
+            managed = _VersionedTensor.from_address(pointer)
+            tensor, self.is_read_only = managed.tensor, bool(managed.flags & _READ_ONLY)
+        else:
+            tensor, self.is_read_only = _Tensor.from_address(pointer), False
+        self.address: int = tensor.data + tensor.byte_offset
+        self.device_kind = _DEVICE_KINDS.get(tensor.device_type, f"DLPack device type {tensor.device_type}")
+        self.device_index: int = tensor.device_id
+        self.type_name = _type_name(tensor)
+        self.shape = tuple(tensor.shape[axis] for axis in range(tensor.rank))
+        self.strides = tuple(tensor.strides[axis] for axis in range(tensor.rank)) if tensor.strides else None
+
+
+def _type_name(tensor: _Tensor) -> str:
+    name = _SIZED_TYPES.get(tensor.code) or f"{_TYPE_FAMILIES.get(tensor.code, 'opaque')}{tensor.bits}"
+    return name if tensor.lanes == 1 else f"{name}x{tensor.lanes}"

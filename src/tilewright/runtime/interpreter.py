@@ -1,0 +1,50 @@
+"""The reference interpreter as a device. It runs the front end's IR as it is, with no pass in between."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from tilewright.debug.interpreter import Pointer, interpret
+from tilewright.ir.graph import Module
+from tilewright.runtime.arrays import Array
+from tilewright.runtime.drivers import HOST_SHARED_BYTES, DeviceInfo
+from tilewright.runtime.grid import Grid
+from tilewright.runtime.timing import time_on_host
+from tilewright.targets.base import Build
+
+if TYPE_CHECKING:
+    from tilewright.compiler.compilation import Compilation
+    from tilewright.passes.runner import Runner
+
+
+class _NoTarget:
+    key = "interpret"
+    ignored_options = ("num_warps", "num_stages", "num_ctas", "maxnreg")
+
+    def compile(self, module: Module, runner: Runner) -> Build:
+        return Build(b"", {})
+
+
+class _Interpreted:
+    def __init__(self, module: Module) -> None:
+        self._module = module
+
+    def launch(self, grid: Grid, arguments: Sequence[Array | int | float]) -> None:
+        interpret(self._module, grid, [_pointer(value) if isinstance(value, Array) else value for value in arguments])
+
+
+class InterpreterDriver:
+    target = _NoTarget()
+    facts: frozenset[str] = frozenset()
+    info = DeviceInfo("cpu", "interpret", 1, 1, HOST_SHARED_BYTES)
+    is_timeable = False
+    time = staticmethod(time_on_host)
+
+    def load(self, compilation: Compilation) -> _Interpreted:
+        return _Interpreted(compilation.module())
+
+
+def _pointer(array: Array) -> Pointer:
+    storage = array.storage()
+    return Pointer(array.address, storage.start, storage.stop, not array.is_read_only)

@@ -1,0 +1,88 @@
+"""The environment variables that a launch obeys, and the options that its keywords set."""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tilewright.errors import LaunchError
+from tilewright.language.constants import unwrap
+from tilewright.options import Options
+
+MOST_THREADS = 1024
+
+
+def _is_on(text: str) -> bool:
+    return text.lower() in ("1", "true", "on", "yes")
+
+
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(text.replace(",", " ").split())
+
+
+# Variables that give a field of `Options` its default.
+_OPTION_VARIABLES: dict[str, tuple[str, Callable[[str], Any]]] = {
+    "TRITON_DEBUG": ("debug", _is_on),
+    "TILEWRIGHT_DEBUG": ("debug", _is_on),
+    "TILEWRIGHT_DISABLE_PASSES": ("disabled_passes", _names),
+}
+_VARIABLES = ("TILEWRIGHT_TARGET", "TILEWRIGHT_NUM_THREADS", *_OPTION_VARIABLES)
+
+# Keywords that only tune Triton's own back ends.
+_FOREIGN_OPTIONS = frozenset({
+    "enable_reflect_ftz", "extern_libs", "ir_override", "kpack", "launch_cooperative_grid", "launch_pdl",
+    "matrix_instr_nonkdim", "num_buffers_warp_spec", "num_consumer_groups", "ptx_options", "reg_dec_producer",
+    "reg_inc_consumer", "sanitize_overflow", "waves_per_eu",
+})  # fmt: skip
+OPTION_NAMES = frozenset(Options._fields) | _FOREIGN_OPTIONS
+
+# The dictionary behind `os.environ`: twenty times as quick to read, and the native launcher can watch it.
+ENVIRONMENT: dict[Any, Any] = os.environ._data  # type: ignore[attr-defined]
+ENVIRONMENT_KEYS = tuple(map(os.environ.encodekey, _VARIABLES))
+
+
+class Settings(NamedTuple):
+    target: str
+    threads: int
+    options: Options
+
+
+def current_settings() -> Settings:
+    return _parse(*map(ENVIRONMENT.get, ENVIRONMENT_KEYS))
+
+
+@functools.lru_cache(maxsize=16)
+def _parse(*encoded: Any) -> Settings:
+    texts = {name: os.environ.decodevalue(text).strip() for name, text in zip(_VARIABLES, encoded, strict=True) if text}
+    options = {field: parse(texts[name]) for name, (field, parse) in _OPTION_VARIABLES.items() if name in texts}
+    threads = texts.get("TILEWRIGHT_NUM_THREADS") or str(usable_cores())
+    if not threads.isdecimal() or not 1 <= int(threads) <= MOST_THREADS:
+        raise LaunchError(f"TILEWRIGHT_NUM_THREADS must be a number from 1 to {MOST_THREADS}, not {threads!r}")
+    return Settings(texts.get("TILEWRIGHT_TARGET", ""), int(threads), Options(**options))
+
+
+def usable_cores() -> int:
+    """How many cores the process may run on, within its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    try:
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+    except (OSError, ValueError):  # no container, or no quota
+        return min(cores, MOST_THREADS)
+    return min(cores, math.ceil(quota / period), MOST_THREADS)
+
+
+def choose_options(defaults: Options, keywords: Mapping[str, Any], ignored: tuple[str, ...]) -> Options:
+    """The options that a launch's keywords ask for. Those that the target ignores keep their usual values."""
+    chosen = {name: unwrap(keywords[name]) for name in Options._fields if keywords.get(name) is not None}
+    for name, least in (("num_warps", 1), ("num_stages", 0), ("num_ctas", 1), ("maxnreg", 1)):
+        if name in chosen and (not isinstance(chosen[name], int) or chosen[name] < least):
+            raise LaunchError(f"{name} must be an integer of at least {least}, not {chosen[name]!r}")
+    if (warps := chosen.get("num_warps", 1)).bit_count() != 1:
+        raise LaunchError(f"num_warps must be a power of 2, not {warps}")
+    chosen["debug"] = bool(chosen.get("debug")) or defaults.debug
+    chosen["disabled_passes"] = (*defaults.disabled_passes, *chosen.get("disabled_passes", ()))
+    return defaults._replace(**chosen | {name: Options._field_defaults[name] for name in ignored})

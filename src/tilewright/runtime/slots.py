@@ -1,0 +1,38 @@
+"""Arguments as 8-byte slots, each value in the low bytes of its own."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+
+import numpy as np
+
+from tilewright.ir import types
+from tilewright.ir.types import Type
+from tilewright.runtime.arrays import Array
+
+_FLOAT_NAMES = {
+    types.F8E4M3: "float8_e4m3fn",
+    types.F8E5M2: "float8_e5m2",
+    types.F16: "float16",
+    types.BF16: "bfloat16",
+    types.F32: "float32",
+    types.F64: "float64",
+}
+
+
+def pack_slots(parameter_types: Sequence[Type], arguments: Sequence[Array | int | float]) -> bytes:
+    return struct.pack(f"<{len(arguments)}Q", *map(_bits, parameter_types, arguments))
+
+
+def _bits(of: Type, value: Array | int | float) -> int:
+    if isinstance(value, Array):
+        return value.address
+    if not of.is_float:
+        return int(value) % (1 << 64)
+    if of is types.F32 and abs(value) < 1e38:
+        return int.from_bytes(struct.pack("<f", value), "little")
+    import ml_dtypes  # noqa: F401  (teaches NumPy the narrow names)
+
+    with np.errstate(over="ignore"):
+        return int.from_bytes(np.array(value).astype(_FLOAT_NAMES[of]).tobytes(), "little")  # type: ignore[index]

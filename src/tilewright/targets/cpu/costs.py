@@ -1,0 +1,86 @@
+"""Which tiles are cheaper to compute again than to keep, and which of a tile's elements anyone looks at."""
+
+from __future__ import annotations
+
+from tilewright.analysis.addresses import Addresses
+from tilewright.analysis.views import view_of
+from tilewright.ir import ops
+from tilewright.ir.cfg import walk_ops
+from tilewright.ir.graph import Function, Operation
+from tilewright.ir.values import Constant, Value
+from tilewright.targets.cpu.steps import vector_axis
+
+# Costs are roughly vector instructions for one chunk.
+_DATA_BUDGET = 8
+_INDEX_BUDGET = 24
+_COSTLY = 100
+
+
+def _own_cost(op: Operation) -> int:
+    if op.kind in (ops.MATH, ops.DIV, ops.REM, ops.MULHI):
+        return _COSTLY
+    if op.kind is ops.CAST and any(t.is_float and t.bits == 8 for t in (op.result.type, op.operands[0].type)):
+        return _COSTLY
+    return 1 if op.kind.is_elementwise else _COSTLY
+
+
+class Costs:
+    def __init__(self, function: Function, addresses: Addresses) -> None:
+        self._addresses = addresses
+        self._cheap: dict[Value, int] = {}
+        self._indices: set[Value] = set()
+        for op in walk_ops(function):
+            if len(op.results) == 1 and op.result.type.shape:
+                self._visit(op)
+
+    def is_free(self, value: Value) -> bool:
+        """Whether a tile is a little arithmetic on coordinates and scalars, which never needs keeping."""
+        return value in self._indices or isinstance(value, Constant) or not value.type.shape
+
+    def is_cheap(self, value: Value) -> bool:
+        return value in self._cheap
+
+    def is_regular(self, value: Value) -> bool:
+        """Whether a nest's fast path gets a tile from its strides or bounds, whatever the arithmetic would cost."""
+        axis = vector_axis(value.type)
+        if value.type.size == 1:
+            return False
+        return bool(self._addresses.stride(value, axis)) or self._addresses.mask_bounds(value, axis).is_complete
+
+    def _visit(self, op: Operation) -> None:
+        result, operands = op.result, op.operands
+        if op.kind is ops.LOAD:
+            stride = self._addresses.stride(operands[0], vector_axis(result.type))
+            plain = stride and stride.step.constant == 1 and self.is_regular(operands[1])
+            cost = 2 + self._cost(operands[2]) if plain else _COSTLY
+        elif op.kind in (ops.ARANGE, ops.SPLAT) or view_of(op):
+            cost = sum(map(self._cost, operands))
+        else:
+            cost = _own_cost(op) + sum(map(self._cost, operands))
+        if op.kind is not ops.LOAD and cost <= _INDEX_BUDGET and all(map(self.is_free, operands)):
+            self._indices.add(result)
+        if result in self._indices or cost <= _DATA_BUDGET:
+            self._cheap[result] = cost
+
+    def _cost(self, value: Value) -> int:
+        """Of getting a tile once more: a kept one costs a load."""
+        return 0 if isinstance(value, Constant) or not value.type.shape else self._cheap.get(value, 1)
+
+
+def find_demands(function: Function) -> dict[Value, Value]:
+    """For each tile that reaches only stores and selections under one mask, that mask."""
+    demands: dict[Value, Value] = {}
+
+    def demand(user: Operation, index: int) -> Value | None:
+        if user.kind is ops.STORE:
+            return user.operands[2] if index == 1 else None
+        if user.kind is ops.SELECT and index == 1:
+            return user.operands[0]
+        return demands.get(user.result) if user.kind.is_elementwise else None
+
+    for op in reversed(list(walk_ops(function))):
+        for result in op.results:
+            masks = {demand(*use) for use in result.uses} if result.type.shape else set()
+            if len(masks) == 1 and (mask := masks.pop()):
+                demands[result] = mask
+    return demands

@@ -1,0 +1,9 @@
+"""Tile operations that only the CPU target has."""
+
+from __future__ import annotations
+
+from tilewright.ir import rules
+from tilewright.ir.kinds import Effect, OpKind
+
+# Its operand, laid out as a dot's micro-kernel reads its right side: in contiguous panels of `width` columns.
+PACK = OpKind("cpu.pack", 1, 1, rules.unchanged, Effect.NONE, ("width",))

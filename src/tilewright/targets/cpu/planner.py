@@ -1,0 +1,355 @@
+"""Fuses tile operations into loop nests, and decides which tiles live in scratch.
+
+Nothing is computed where it is written. An elementwise operation or a load waits until a *sink* needs it: a store, a
+reduction, a dot, a jump. The sink's nest then computes all that is still waiting, and becomes the *home* of the costly
+tiles among them. A tile gets scratch only when a later step turns out to need it; a cheap one, and that includes a
+contiguous load, is computed again instead. Before anything writes memory, the waiting tiles that read memory and are
+still needed get a home, which is what keeps program order.
+
+    x = load p; m = reduce x; e = exp(x - m); s = reduce e; store q, e / s
+
+becomes three nests: {load, reduce}, {load, exp, keep e, reduce} and {read e, divide, store}.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tilewright.analysis.addresses import Addresses
+from tilewright.analysis.views import view_of
+from tilewright.ir import ops
+from tilewright.ir.cfg import reverse_post_order
+from tilewright.ir.graph import Block, Function, Operation
+from tilewright.ir.kinds import Effect
+from tilewright.ir.values import Constant, Value, literal
+from tilewright.targets.cpu.cones import Cone, ConeFinder
+from tilewright.targets.cpu.costs import Costs, find_demands
+from tilewright.targets.cpu.ops import PACK
+from tilewright.targets.cpu.overlap import has_extent
+from tilewright.targets.cpu.steps import Nest, Plan, Single, Step, squeeze, vector_axis
+from tilewright.targets.cpu.transpose import is_transposition
+
+_DEEPEST_WAIT = 48  # operations in a chain; it bounds the evaluator's recursion
+_MOST_SINKS = 4
+
+
+def plan_kernel(function: Function) -> Plan:
+    addresses = Addresses(function)
+    costs = Costs(function, addresses)
+    homes: dict[Value, Step | None] = {}
+    depths: dict[Value, int] = {}
+    steps = {b: _BlockPlanner(b, addresses, costs, homes, depths).plan() for b in reverse_post_order(function)}
+    return Plan(steps, addresses, find_demands(function))
+
+
+def _permuted(value: Value) -> Value | None:
+    """What `value` is a permutation of."""
+    return value.op.operands[0] if value.op and value.op.kind is ops.PERMUTE else None
+
+
+class _BlockPlanner:
+    def __init__(
+        self, block: Block, addresses: Addresses, costs: Costs, homes: dict[Value, Step | None], depths: dict[Value, int]
+    ) -> None:
+        self.block = block
+        self.addresses = addresses
+        self.costs = costs
+        self.homes = homes  # None for block arguments
+        self.depths = depths
+        self.cones = ConeFinder(addresses, costs.is_free, homes.__contains__, self._may_repeat)
+        self.steps: list[Step] = []
+        self.open: Nest | None = None  # the nest that later sinks may still join
+        self.after_open: list[Step] = []
+        self.from_open: set[Value] = set()  # what exists only once the open nest has finished
+        self.waiting: list[Value] = []
+        self.reads_memory: set[Value] = set()
+        self.last_computed_in: dict[Value, Nest] = {}
+        self.borrowed: list[Value] = []  # other blocks' tiles that have a home here, which other paths don't pass
+        self.planned: set[Operation] = set()
+
+    def plan(self) -> list[Step]:
+        self.homes.update((argument, None) for argument in self.block.arguments if argument.type.shape)
+        for op in self.block.ops:
+            self.planned.add(op)
+            if op.kind.is_terminator:
+                self._finish(op)
+            elif not any(value.type.shape for value in (*op.operands, *op.results)):
+                self._scalar(op)
+            else:
+                _PLANS.get(op.kind, _BlockPlanner._wait)(self, op)
+        for value in self.borrowed:
+            del self.homes[value]
+        return self.steps
+
+    def _may_repeat(self, value: Value) -> bool:
+        return self.costs.is_cheap(value) and value not in self.reads_memory
+
+    def _recomputes(self, value: Value) -> bool:
+        return self.costs.is_cheap(value) or self.costs.is_regular(value)
+
+    def _close(self) -> None:
+        if self.open:
+            self.steps += [self.open, *self.after_open]
+        self.open, self.after_open, self.from_open = None, [], set()
+
+    def _settle_in(self, value: Value, step: Step) -> None:
+        self.homes[value] = step
+        if value.block is not self.block:
+            self.borrowed.append(value)
+
+    def _read(self, step: Step, value: Value, direct: bool) -> None:
+        step.reads[value] = step.reads.get(value, True) and direct
+        if home := self.homes[value]:
+            home.writes.setdefault(value, True)
+
+    def _keep(self, value: Value) -> None:
+        """Give a tile a home, so that steps can read it from scratch."""
+        if value not in self.homes:
+            self._settle_in(value, self.last_computed_in.get(value) or self._fuse([value]))
+
+    def _single(self, op: Operation, reads: Sequence[Value] = ()) -> Single:
+        for value in reads:
+            self._keep(value)
+        self._close()
+        step = Single(op=op)
+        for value in reads:
+            self._read(step, value, direct=False)
+        for result in op.results:
+            if result.type.shape:
+                self.homes[result] = step
+                step.writes[result] = False
+        self.steps.append(step)
+        return step
+
+    def _cone(self, roots: Sequence[Value], sink: Operation | None = None) -> Cone:
+        while (cone := self.cones.find(roots, sink)).missing:
+            for value in cone.missing:
+                self._keep(value)
+        return cone
+
+    def _fuse(self, roots: Sequence[Value], sink: Operation | None = None) -> Nest:
+        """The nest that evaluates `roots`: the open one if they can join it, or else a new one."""
+        cone, shape = self._cone(roots, sink), squeeze(roots[0].type)
+        if not (self.open and self.open.shape == shape and self._joins(self.open, cone)):
+            self._close()
+        nest = self.open = self.open or Nest(shape=shape)
+        for value, direct in cone.kept.items():
+            if self.homes[value] is not nest:
+                self._read(nest, value, direct)
+        for value in cone.touched:
+            self.last_computed_in[value] = nest
+            if not self._recomputes(value):
+                self._settle_in(value, nest)
+        nest.touched |= cone.touched
+        nest.loads |= cone.loads
+        if sink:
+            nest.sinks.append(sink)
+        return nest
+
+    def _joins(self, nest: Nest, cone: Cone) -> bool:
+        if len(nest.sinks) >= _MOST_SINKS or not self.from_open.isdisjoint([*cone.scalars, *cone.kept]):
+            return False
+        at_home = [direct for value, direct in cone.kept.items() if self.homes[value] is nest]
+        shared = any(not self.costs.is_free(value) and value in nest.touched for value in cone.touched)
+        return all(at_home) and (bool(at_home) or shared or any(nest.reads.get(value) for value in cone.kept))
+
+    def _needed_later(self, value: Value) -> bool:
+        return any(user not in self.planned for user, _ in value.uses)
+
+    def _unread(self) -> list[Value]:
+        """The waiting tiles that later operations need, and that must read memory before it changes."""
+        reading: dict[Value, None] = {}
+        for value in self.waiting:
+            assert value.op is not None
+            if value not in self.homes and (value.op.kind is ops.LOAD or any(x in reading for x in value.op.operands)):
+                reading[value] = None
+        sources = {self._behind_views(value): None for value in reading if self._needed_later(value)}
+        self.waiting = [value for value in self.waiting if value not in self.homes and self._needed_later(value)]
+        return list(sources)
+
+    def _behind_views(self, value: Value) -> Value:
+        while value not in self.homes and value.op and (view_of(value.op) or value.op.kind is ops.RESHAPE):
+            value = value.op.operands[0]
+        return value
+
+    def _before_write(self) -> None:
+        for value in self._unread():
+            self._keep(value)
+        self._close()
+        self.reads_memory.clear()
+
+    def _scalar(self, op: Operation) -> None:
+        if op.effects & (Effect.WRITE | Effect.ORDER):
+            self._before_write()
+        if self.from_open.isdisjoint(op.all_operands):
+            self.steps.append(Single(op=op))
+        else:
+            self.after_open.append(Single(op=op))
+            self.from_open.update(op.results)
+
+    def _wait(self, op: Operation) -> None:
+        result = op.result
+        if op.effects & Effect.ORDER:
+            self._keep_if_reading(op)
+            self._before_write()
+        self.waiting.append(result)
+        unkept = [operand for operand in op.operands if operand not in self.homes or self.costs.is_free(operand)]
+        if op.kind is ops.LOAD or not self.reads_memory.isdisjoint(unkept):
+            self.reads_memory.add(result)
+        self.depths[result] = 1 + max((self.depths.get(operand, 0) for operand in unkept), default=0)
+        if op.effects & Effect.ORDER or self.depths[result] > _DEEPEST_WAIT:
+            self._keep(result)
+            self._close()
+
+    def _reshape(self, op: Operation) -> None:
+        if op.result.type.shape:
+            self._wait(op)
+        else:
+            self._single(op, op.operands)
+
+    def _permute(self, op: Operation) -> None:
+        read_in_place = all(user.kind is PACK or (user.kind is ops.DOT and k == 0) for user, k in op.result.uses)
+        if is_transposition(op) and not read_in_place and not self.costs.is_regular(op.result):
+            self._single(op, op.operands)
+        else:
+            self._wait(op)
+
+    def _pack(self, op: Operation) -> None:
+        (operand,) = op.operands
+        if operand.op and is_transposition(operand.op):
+            self._single(op, operand.op.operands)
+            return
+        self._cone(op.operands)
+        self._close()
+        self._produce(self._fuse(op.operands, op), op)
+        self._close()
+
+    def _dot(self, op: Operation) -> None:
+        left, right, accumulator = op.operands
+        left = left if left in self.homes else _permuted(left) or left
+        given = [] if literal(accumulator) is not None else [accumulator]
+        step = self._single(op, [left, right, *given])
+        if given and accumulator is not left:
+            step.reads[accumulator] = step.writes[op.result] = True
+
+    def _produce(self, nest: Nest, op: Operation) -> None:
+        """Results that are whole only when the nest has finished."""
+        self.from_open.update(op.results)
+        for result in op.results:
+            if result.type.shape:
+                self.homes[result] = nest
+                nest.writes[result] = False
+
+    def _reduce(self, op: Operation) -> None:
+        self._produce(self._fuse(op.operands, op), op)
+
+    def _scan(self, op: Operation) -> None:
+        nest = self._fuse(op.operands, op)
+        for result in op.results:
+            self.homes[result] = nest
+            if op.attrs["axis"] != vector_axis(result.type):
+                nest.writes[result] = False
+
+    def _concat(self, op: Operation) -> None:
+        first, second = op.operands
+        if first.type is second.type:
+            self._produce(self._fuse(op.operands, op), op)
+        else:
+            self._single(op, op.operands)
+
+    def _store(self, op: Operation) -> None:
+        shape = squeeze(op.operands[0].type)
+        unread = self._unread()
+        alongside = [value for value in unread if squeeze(value.type) == shape and value not in self.last_computed_in]
+        for value in unread:
+            if value not in alongside:
+                self._keep(value)
+        cone = self._cone([*op.operands, *alongside], op)
+        if cone.loads and not self._can_check_overlap(op, list(cone.loads)):
+            self._keep_if_reading(op, alongside)
+        elif self.open and self.open.loads and not self._can_check_overlap(op, list(self.open.loads)):
+            self._close()
+        nest = self._fuse([*op.operands, *alongside], op)
+        for value in alongside:
+            if value not in self.homes:
+                self._settle_in(value, nest)
+        if nest.loads and shape != (1,):
+            nest.staging = Value(op.operands[1].type)
+            nest.writes[nest.staging] = False
+            for value in self._address_cone(op).kept:
+                nest.reads[value] = False  # the nest that drains the staging area reads it again
+        self._close()
+        self.reads_memory.clear()
+
+    def _address_cone(self, store: Operation) -> Cone:
+        return self._cone([store.operands[0], store.operands[2]], store)
+
+    def _can_check_overlap(self, store: Operation, loads: list[Operation]) -> bool:
+        pointer = store.operands[0]
+        if pointer.type.size == 1:
+            return True
+        stride = self.addresses.stride(pointer, vector_axis(pointer.type))
+        if not stride or stride.step.constant != 1 or not all(has_extent(op, self.addresses) for op in [store, *loads]):
+            return False
+        cone = self._address_cone(store)
+        from_this_nest = any(self.open and self.homes[value] is self.open for value in cone.kept)
+        return not cone.loads and not from_this_nest and all(map(self._recomputes, cone.touched))
+
+    def _keep_if_reading(self, op: Operation, others: Sequence[Value] = ()) -> None:
+        """Finish every load that an effect depends on, so that the effect's own nest reads no memory."""
+        for value in (*op.operands, *others):
+            if self._cone([value]).loads:
+                self._keep(value)
+        self._close()
+
+    def _elementwise_effect(self, op: Operation) -> None:
+        """Atomics, assertions and histograms go one element at a time, in a nest of their own."""
+        self._keep_if_reading(op)
+        if op.effects:
+            self._before_write()
+        for operand in op.operands:
+            if not self.costs.is_free(operand):
+                self._keep(operand)
+        self._cone(op.operands)
+        self._close()
+        self._produce(self._fuse(op.operands, op), op)
+        self._close()
+
+    def _print(self, op: Operation) -> None:
+        self._single(op, [operand for operand in op.operands if operand.type.shape])
+
+    def _finish(self, terminator: Operation) -> None:
+        passed = [operand for operand in terminator.operands if operand.type.shape]
+        for value in passed:
+            self._keep(value)
+        work = [(value, True) for value in reversed(self.waiting) if self._needed_later(value)]
+        seen = set()
+        while work:
+            value, direct = item = work.pop()
+            if item in seen or value in self.homes or isinstance(value, Constant) or not value.type.shape:
+                continue
+            seen.add(item)
+            assert value.op is not None
+            if view_of(value.op):
+                work.append((value.op.operands[0], False))
+            elif value.op.kind is ops.RESHAPE:
+                self._keep(value.op.operands[0])
+            elif value not in self.reads_memory and (self._recomputes if direct else self._may_repeat)(value):
+                work += [(operand, direct) for operand in value.op.operands]
+            elif value.block is self.block:
+                self._keep(value)
+        self._single(terminator, passed)
+
+
+_PLANS = {
+    ops.RESHAPE: _BlockPlanner._reshape,
+    ops.PERMUTE: _BlockPlanner._permute,
+    ops.CONCAT: _BlockPlanner._concat,
+    ops.REDUCE: _BlockPlanner._reduce,
+    ops.SCAN: _BlockPlanner._scan,
+    ops.DOT: _BlockPlanner._dot,
+    PACK: _BlockPlanner._pack,
+    ops.STORE: _BlockPlanner._store,
+    ops.PRINT: _BlockPlanner._print,
+    **dict.fromkeys((ops.ATOMIC, ops.CAS, ops.ASSERT, ops.HISTOGRAM), _BlockPlanner._elementwise_effect),
+}

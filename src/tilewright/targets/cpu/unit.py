@@ -1,0 +1,38 @@
+"""What the code generator knows of a processor's vector unit."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tilewright.ir.types import Type
+
+
+class VectorUnit(NamedTuple):
+    name: str
+    vector_bytes: int
+    dot_rows: int  # a dot's micro-kernel keeps dot_rows x dot_vectors accumulators in registers
+    dot_vectors: int
+    least_masked_bits: int  # the narrowest element that masked loads and stores take; 0 if there are none
+    has_fma: bool = True
+    converts_f16: bool = True
+
+    def lanes(self, element: Type) -> int:
+        return self.vector_bytes // element.element_bytes
+
+    def masks(self, element: Type) -> bool:
+        return 0 < self.least_masked_bits <= element.bits
+
+
+AVX512 = VectorUnit("AVX-512", 64, 6, 4, 8)
+AVX2 = VectorUnit("AVX2", 32, 6, 2, 32)
+NEON = VectorUnit("NEON", 16, 5, 4, 0)
+GENERIC = VectorUnit("128-bit", 16, 4, 2, 0, has_fma=False, converts_f16=False)
+
+
+def unit_for(triple: str, features: str) -> VectorUnit:
+    enabled = {feature[1:] for feature in features.split(",") if feature.startswith("+")}
+    if {"avx512f", "avx512bw", "avx512vl", "avx512dq"} <= enabled:
+        return AVX512
+    if {"avx2", "fma", "f16c"} <= enabled:
+        return AVX2
+    return NEON if triple.startswith(("aarch64", "arm64")) else GENERIC

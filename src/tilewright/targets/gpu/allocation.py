@@ -1,0 +1,74 @@
+"""Gives each shared buffer an offset, so that buffers which are never live together share memory.
+
+A buffer lives from its `alloc` to its last use. Other threads may still be reading it then, and copies into it may be
+in flight: barrier placement, which runs next and sees the offsets, makes the reuse safe.
+
+    %a = gpu.alloc {bytes = 4096}; ...last use of %a...     %a = gpu.alloc {bytes = 4096, offset = 0}
+    %b = gpu.alloc {bytes = 2048}                      ->   %b = gpu.alloc {bytes = 2048, offset = 0}
+    %c = gpu.alloc {bytes = 2048}; ...uses of both...       %c = gpu.alloc {bytes = 2048, offset = 2048}
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from tilewright.analysis.liveness import Liveness
+from tilewright.ir.cfg import walk_ops
+from tilewright.ir.graph import Function, Operation
+from tilewright.targets.gpu import ops as gpu
+
+# Reusing memory costs a barrier. Small buffers, such as those of reductions, stay apart until they take this many bytes.
+_SPARE_BYTES = 1024
+
+
+def allocate_shared(function: Function) -> int:
+    """Set `offset` on every `gpu.alloc`, and give the bytes that the program needs."""
+    allocs = list(walk_ops(function, gpu.ALLOC))
+    if not allocs:
+        return 0
+    rivals = _live_together(function, allocs)
+    _keep_small_buffers_apart(allocs, rivals)
+    placed: dict[Operation, range] = {}
+    for alloc in sorted(allocs, key=lambda alloc: -alloc.attrs["bytes"]):
+        placed[alloc] = _first_fit(alloc, (placed[rival] for rival in rivals[alloc] if rival in placed))
+        alloc.attrs["offset"] = placed[alloc].start
+    return max(span.stop for span in placed.values())
+
+
+def _live_together(function: Function, allocs: list[Operation]) -> dict[Operation, set[Operation]]:
+    """In SSA form, two values are live together only if one is live where the other is defined."""
+    liveness = Liveness(function)
+    rivals: dict[Operation, set[Operation]] = {alloc: set() for alloc in allocs}
+    for block in {alloc.block for alloc in allocs if alloc.block}:
+        live = {value.op for value in liveness.live_out[block] if value.op and value.type is gpu.BUFFER}
+        for op in reversed(block.ops):
+            if op.kind is gpu.ALLOC:
+                live.discard(op)
+                rivals[op] |= live
+                for other in live:
+                    rivals[other].add(op)
+            live.update(value.op for value in op.all_operands if value.op and value.type is gpu.BUFFER)
+    return rivals
+
+
+def _keep_small_buffers_apart(allocs: list[Operation], rivals: dict[Operation, set[Operation]]) -> None:
+    recent: list[Operation] = []
+    for alloc in allocs:
+        if 2 * alloc.attrs["bytes"] > _SPARE_BYTES:
+            continue
+        recent.append(alloc)
+        while sum(other.attrs["bytes"] for other in recent) > _SPARE_BYTES:
+            del recent[0]
+        for other in recent[:-1]:
+            rivals[alloc].add(other)
+            rivals[other].add(alloc)
+
+
+def _first_fit(alloc: Operation, taken: Iterable[range]) -> range:
+    size, alignment = alloc.attrs["bytes"], alloc.attrs["align"]
+    start = 0
+    for span in sorted(taken, key=lambda span: span.start):
+        if start + size <= span.start:
+            break
+        start = max(start, -(-span.stop // alignment) * alignment)
+    return range(start, start + size)

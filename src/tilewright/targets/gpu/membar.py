@@ -1,0 +1,156 @@
+"""Places the barriers, and the waits for asynchronous copies, that make a program's threads act as one.
+
+A forward dataflow analysis tracks, on every path, the accesses made since the last barrier and the copies still in
+flight. An access that conflicts with one of the first gets a barrier before it; with one of the second, a wait and then
+a barrier. This covers shared memory, by address, and global memory, by aliasing. A loop that runs zero times is a path
+like any other, so copies that a prologue started are waited for before an epilogue reuses their memory:
+
+    copy_async %ring; loop { wait; shared_load %ring; ... }      copy_async %ring; loop { wait; barrier; ... }
+    convert %acc hidden(%scratch)                           ->   wait {pending = 0}; barrier; convert %acc ...
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from typing import NamedTuple
+
+from tilewright.ir import ops
+from tilewright.ir.builder import Builder
+from tilewright.ir.graph import Block, Function, Operation
+from tilewright.ir.kinds import OpKind
+from tilewright.ir.loops import Loops
+from tilewright.ir.types import TOKEN
+from tilewright.ir.values import Value
+from tilewright.targets.gpu import ops as gpu
+from tilewright.targets.gpu.copy_groups import count_pending_groups
+from tilewright.targets.gpu.hazards import Event, Hazards, Touch
+
+# The synchronisation to add: each entry is the kind of operation, and the operation that it goes before.
+Plan = set[tuple[OpKind, Operation]]
+_IN_ORDER = (gpu.COMMIT, gpu.WAIT, ops.BARRIER)
+
+
+def place_barriers(function: Function, private: Container[Value] = ()) -> None:
+    """`private` holds the pointer tiles whose every address belongs to one thread alone. Buffers need offsets."""
+    count_pending_groups(function)
+    loops = Loops(function)
+    flow = _Flow(loops.dominators.order, Hazards(function, private))
+    plan: Plan = set()
+    while missing := flow.missing_from(plan):
+        plan |= missing
+    anchors = [event.op for events in flow.events.values() for event in events]
+    for anchor in anchors:
+        for kind in (gpu.WAIT, ops.BARRIER):
+            if (kind, anchor) in plan:
+                plan = _move_out_of_loops(kind, anchor, plan, flow, loops)
+    for anchor in anchors:
+        for kind in _IN_ORDER:
+            if (kind, anchor) in plan:
+                _insert(kind, anchor)
+
+
+class _State(NamedTuple):
+    unordered: frozenset[Touch]  # made since the last barrier
+    in_flight: dict[Touch, int]  # with the fewest commits since each was started
+
+    def merged(self, other: _State) -> _State:
+        fewest = {touch: min(age, self.in_flight.get(touch, age)) for touch, age in other.in_flight.items()}
+        return _State(self.unordered | other.unordered, self.in_flight | fewest)
+
+    def after(self, kind: OpKind, pending: int = 0) -> _State:
+        if kind is ops.BARRIER:
+            return _State(frozenset(), self.in_flight)
+        if kind is gpu.COMMIT:
+            return _State(self.unordered, {touch: age + 1 for touch, age in self.in_flight.items()})
+        flying = {touch: age for touch, age in self.in_flight.items() if age <= pending}
+        return _State(self.unordered.union(self.in_flight.keys() - flying.keys()), flying)
+
+    def without_pacts(self, lapsed: frozenset[object]) -> _State:
+        state = _State(frozenset(touch._replace(pacts=touch.pacts - lapsed) for touch in self.unordered), {})
+        for touch, age in self.in_flight.items():
+            state = state.merged(_State(frozenset(), {touch._replace(pacts=touch.pacts - lapsed): age}))
+        return state
+
+
+class _Flow:
+    """The operations that matter, block by block in reverse post-order."""
+
+    def __init__(self, order: list[Block], hazards: Hazards) -> None:
+        self._hazards = hazards
+        every = {block: [hazards.event(op) for op in block.ops] for block in order}
+        pacts = {pact for events in every.values() for e in events for t in (*e.leaves, *e.starts) for pact in t.pacts}
+        self._lapses: dict[Block | Operation, frozenset[object]] = {}
+        for pact in pacts:
+            if isinstance(pact, Value) and (definition := pact.op or pact.block):
+                self._lapses[definition] = self._lapses.get(definition, frozenset()) | {pact}
+        self.events = {block: list(filter(self._matters, events)) for block, events in every.items()}
+
+    def _matters(self, event: Event) -> bool:
+        op = event.op
+        return any(event[1:]) or op.kind in _IN_ORDER or op.kind.is_terminator or op in self._lapses
+
+    def missing_from(self, plan: Plan) -> Plan:
+        """What the first sweep that finds any hazard adds. Later sweeps would see states that this makes stale."""
+        leaving: dict[Block, _State] = {}
+        extended = set(plan)
+        changed = True
+        while changed and len(extended) == len(plan):
+            changed = False
+            for block, events in self.events.items():
+                state = _State(frozenset(), {})
+                for source in block.predecessors:
+                    if source in leaving:
+                        state = state.merged(leaving[source])
+                if block in self._lapses:
+                    state = state.without_pacts(self._lapses[block])
+                for event in events:
+                    state = self._apply(event, self._prepare(event, state, extended))
+                changed |= leaving.get(block) != state
+                leaving[block] = state
+        return extended - plan
+
+    def _prepare(self, event: Event, state: _State, plan: Plan) -> _State:
+        """Add to the plan what the event needs before it, and give the state after that."""
+        op = event.op
+        # A program's shared memory may go to another as soon as it ends.
+        must_land = self._hazards.conflict(event.needs, state.in_flight) or (op.kind is ops.RETURN and state.in_flight)
+        if must_land:
+            plan.add((gpu.WAIT, op))
+            if 0 in state.in_flight.values():
+                plan.add((gpu.COMMIT, op))
+        for kind in (gpu.COMMIT, gpu.WAIT):
+            if (kind, op) in plan:
+                state = state.after(kind)
+        if self._hazards.conflict(event.needs, state.unordered):
+            plan.add((ops.BARRIER, op))
+        return state.after(ops.BARRIER) if (ops.BARRIER, op) in plan else state
+
+    def _apply(self, event: Event, state: _State) -> _State:
+        op = event.op
+        if op.kind in (gpu.COMMIT, gpu.WAIT):
+            state = state.after(op.kind, op.attrs.get("pending", 0))
+        unordered = frozenset(event.ends) if event.meets else state.unordered.union(event.leaves)
+        state = _State(unordered, state.in_flight | dict.fromkeys(event.starts, 0))
+        return state.without_pacts(self._lapses[op]) if op in self._lapses else state
+
+
+def _move_out_of_loops(kind: OpKind, anchor: Operation, plan: Plan, flow: _Flow, loops: Loops) -> Plan:
+    """In a loop, a barrier may have been made needless by a later one, or be needed in the first round alone."""
+    assert anchor.block is not None
+    loop = loops.innermost(anchor.block)
+    if loop is None:
+        return plan
+    without = plan - {(kind, anchor)}
+    if not flow.missing_from(without):
+        return without
+    while loop and loop.preheader:
+        moved = without | {(kind, loop.preheader.terminator)}
+        if flow.missing_from(moved):
+            break
+        plan, loop = moved, loop.parent
+    return plan
+
+
+def _insert(kind: OpKind, anchor: Operation) -> None:
+    attrs = {"pending": 0} if kind is gpu.WAIT else {}
+    Builder.before(anchor).op(kind, (), () if kind is ops.BARRIER else (TOKEN,), **attrs)

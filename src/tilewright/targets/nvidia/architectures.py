@@ -1,0 +1,59 @@
+"""What differs between NVIDIA's architectures."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from tilewright.errors import CompilationError
+
+WARP_SIZE = 32
+MAX_THREADS = 1024
+MAX_REGISTERS = 255
+REGISTER_FILE = 65536
+MAX_GRID = (2**31 - 1, 65535, 65535)
+
+# The most that one block may opt in to, from the CUDA programming guide's table of compute capabilities.
+_SHARED_KIB = {80: 163, 86: 99, 87: 163, 89: 99, 90: 227, 100: 227, 103: 227, 110: 227, 120: 99, 121: 99}
+_LEAST_SHARED_KIB = min(_SHARED_KIB.values())
+
+
+class Architecture(NamedTuple):
+    """A compute capability, as in `80`. With `hopper`, code may use the instructions that only sm_90a has."""
+
+    number: int
+    hopper: bool = False
+
+    @property
+    def name(self) -> str:
+        """As ptxas knows it."""
+        return f"sm_{self.number}{'a' if self.hopper else ''}"
+
+    @property
+    def ptx_target(self) -> str:
+        """The PTX that we write. ptxas builds it for any later architecture."""
+        if self.hopper:
+            return "sm_90a"
+        return f"sm_{max(known for known in (80, 86, 89, 90) if known <= self.number)}"
+
+    @property
+    def ptx_version(self) -> int:
+        return 84 if self.has_fp8 else 80
+
+    @property
+    def has_fp8(self) -> bool:
+        return self.number >= 89
+
+    @property
+    def shared_limit(self) -> int:
+        return _SHARED_KIB.get(self.number, _LEAST_SHARED_KIB) * 1024
+
+
+def parse_architecture(name: str | int) -> int:
+    """The number in `sm_80`, `sm_90a` or `80`."""
+    match = re.fullmatch(r"(?:sm_)?([0-9]{2,3})a?", str(name))
+    if not match:
+        raise CompilationError(f"{name!r} is not an NVIDIA architecture", hint="write it as in sm_80 or sm_90")
+    if int(match[1]) < 80:
+        raise CompilationError(f"sm_{match[1]} is too old: Tilewright needs sm_80 (Ampere) or later")
+    return int(match[1])

@@ -1,0 +1,102 @@
+"""The way from optimised tile IR to a cubin."""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections.abc import Callable
+from typing import Any
+
+from tilewright.errors import CompilationError, OutOfResources
+from tilewright.ir.graph import Module
+from tilewright.options import Options
+from tilewright.passes.runner import Runner, Step
+from tilewright.targets.base import Build
+from tilewright.targets.gpu.lower import lower
+from tilewright.targets.gpu.retry import build_with_retry
+from tilewright.targets.llvm.emit import emit_llvm
+from tilewright.targets.nvidia import codegen, ptxas
+from tilewright.targets.nvidia.architectures import MAX_REGISTERS, MAX_THREADS, WARP_SIZE, Architecture
+from tilewright.targets.nvidia.atomics import expand_atomics
+from tilewright.targets.nvidia.conversions import lower_narrow_floats
+from tilewright.targets.nvidia.dialect import NvptxDialect, entry_name
+from tilewright.targets.nvidia.machine import NvidiaMachine
+from tilewright.targets.nvidia.outline_math import outline_math
+from tilewright.targets.nvidia.tools import find_program, require_program
+
+
+def build(module: Module, runner: Runner, architecture: Architecture, for_simulator: bool) -> Build:
+    _check_options(runner.options)
+    if not for_simulator:
+        require_program("ptxas")
+    return build_with_retry(module, runner, functools.partial(_build_once, architecture, for_simulator), False)
+
+
+def _check_options(options: Options) -> None:
+    if options.num_warps * WARP_SIZE > MAX_THREADS:
+        raise OutOfResources(f"num_warps is {options.num_warps}, but a GPU runs at most {MAX_THREADS // WARP_SIZE}")
+    if options.maxnreg is not None and not 1 <= options.maxnreg <= 256:
+        raise CompilationError(f"maxnreg is {options.maxnreg}, but a thread has 1 to {MAX_REGISTERS} registers")
+
+
+def _build_once(
+    architecture: Architecture, for_simulator: bool, module: Module, runner: Runner, low_pressure: bool
+) -> Build:
+    machine = NvidiaMachine(architecture.number, architecture.shared_limit, architecture.hopper)
+    name = module.kernel.name
+    lowered = lower(module, runner, machine, recompute=low_pressure)
+    if lowered.shared_bytes > architecture.shared_limit:
+        raise OutOfResources(
+            f"{name} needs {lowered.shared_bytes} bytes of shared memory, "
+            f"but {architecture.name} has {architecture.shared_limit}",
+            hint="use smaller tiles",
+        )
+    ptx = lanes_to_ptx(module, runner, architecture, lowered.threads)
+    metadata: dict[str, Any] = {
+        "entry": module.kernel.name,
+        "arch": architecture.name,
+        "threads": lowered.threads,
+        "shared": lowered.shared_bytes,
+        "registers": None,
+        "spill_bytes": None,
+    }
+    if for_simulator and not find_program("ptxas"):
+        return Build(ptx.encode(), metadata)
+    start = time.perf_counter()
+    assembly = ptxas.assemble(ptx, architecture, runner.options.enable_fp_fusion)
+    if runner.record and find_program("nvdisasm"):
+        _keep(runner, "sass", time.perf_counter() - start, ptxas.disassemble(assembly.cubin))
+    metadata |= {
+        "registers": assembly.registers,
+        "spill_bytes": assembly.spill_stores,
+        "spill_load_bytes": assembly.spill_loads,
+        "stack_bytes": assembly.stack,
+        "ptxas_warnings": assembly.warnings,
+    }
+    return Build(ptx.encode() if for_simulator else assembly.cubin, metadata)
+
+
+def lanes_to_ptx(module: Module, runner: Runner, architecture: Architecture, threads: int) -> str:
+    """Finish a module of lane IR, in place."""
+    kernel, options = module.kernel, runner.options
+    runner.step("expand_atomics", module, lambda: expand_atomics(kernel, architecture))
+    runner.step("lower_narrow_floats", module, lambda: lower_narrow_floats(kernel, architecture))
+    runner.step("outline_math", module, lambda: outline_math(module))
+    kernel.name = entry_name(kernel.name)
+    max_registers = options.maxnreg and min(options.maxnreg, MAX_REGISTERS)
+    dialect = NvptxDialect(codegen.data_layout(architecture), threads, max_registers)
+    text = _stage(runner, "llvm", lambda: emit_llvm(module, dialect, options.enable_fp_fusion))
+    return _stage(runner, "ptx", lambda: codegen.generate_ptx(text, architecture))
+
+
+def _stage(runner: Runner, name: str, make: Callable[[], str]) -> str:
+    start = time.perf_counter()
+    text = make()
+    _keep(runner, name, time.perf_counter() - start, text)
+    return text
+
+
+def _keep(runner: Runner, name: str, seconds: float, text: str) -> None:
+    if runner.record:
+        runner.record.passes.append(Step(name, text, seconds))
+        runner.record.stages[name] = text

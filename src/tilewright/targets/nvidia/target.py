@@ -1,0 +1,37 @@
+"""The NVIDIA target."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from tilewright.targets.base import Build
+from tilewright.targets.nvidia.architectures import Architecture, parse_architecture
+from tilewright.targets.nvidia.tools import find_program, fingerprint
+
+if TYPE_CHECKING:
+    from tilewright.ir.graph import Module
+    from tilewright.passes.runner import Runner
+
+
+@dataclass(init=False)
+class NvidiaTarget:
+    """Builds a cubin, for `sm_80` or later. For the simulator it builds PTX, and can do without ptxas."""
+
+    architecture: Architecture
+    for_simulator: bool
+    ignored_options = ("num_ctas", "on_spill")
+
+    def __init__(self, arch: str | int, *, for_simulator: bool = False, hopper: bool = False) -> None:
+        number = parse_architecture(arch)
+        self.architecture = Architecture(number, hopper and number == 90)
+        self.for_simulator = for_simulator
+
+    @property
+    def key(self) -> str:
+        return f"{'sim:' * self.for_simulator}{self.architecture.name} ptxas={fingerprint(find_program('ptxas'))}"
+
+    def compile(self, module: Module, runner: Runner) -> Build:
+        from tilewright.targets.nvidia.build import build
+
+        return build(module, runner, self.architecture, self.for_simulator)
