@@ -12,7 +12,6 @@ from tilewright.passes.cse import cse
 from tilewright.passes.dead_code import dead_code, remove_unused_functions
 from tilewright.passes.flatten_combiners import flatten_combiners
 from tilewright.passes.hoist_invariants import hoist_invariants
-from tilewright.passes.hoist_loads import hoist_loads
 from tilewright.passes.runner import Pass, Runner
 from tilewright.passes.simplify import simplify
 from tilewright.passes.simplify_cfg import simplify_cfg
@@ -30,7 +29,6 @@ PASSES: tuple[Pass, ...] = (
     hoist_invariants,
     cse,
     dead_code,
-    hoist_loads,
 )
 
 # (earlier, later, why): `later` must run at some point after the first `earlier`.
@@ -45,7 +43,6 @@ ORDERING: tuple[tuple[Pass, Pass, str], ...] = (
     (branches_to_selects, simplify, "selects of booleans become `and` and `or`"),
     (simplify_cfg, hoist_invariants, "every loop needs a preheader"),
     (hoist_invariants, cse, "copies from different loops meet in one block"),
-    (dead_code, hoist_loads, "dead values would count as register pressure"),
 )
 
 

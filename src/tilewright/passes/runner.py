@@ -5,13 +5,10 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tilewright.errors import InternalError, TilewrightError
 from tilewright.ir.graph import Function, Module
-from tilewright.ir.printer import print_module
-from tilewright.ir.verifier import verify
 from tilewright.options import Options
 
 Pass = Callable[[Function], object]
@@ -25,13 +22,13 @@ class Step(NamedTuple):
     seconds: float = 0.0
 
 
-@dataclass
 class Record:
     """What one compilation did, in order."""
 
-    passes: list[Step] = field(default_factory=list)
-    stages: dict[str, str] = field(default_factory=dict)
-    notes: list[tuple[str, Any]] = field(default_factory=list)
+    def __init__(self) -> None:
+        self.passes: list[Step] = []
+        self.stages: dict[str, str] = {}
+        self.notes: list[tuple[str, Any]] = []
 
 
 class Runner:
@@ -43,10 +40,13 @@ class Runner:
         self.verifies = os.environ.get("TILEWRIGHT_VERIFY") == "1"
 
     def run(self, module: Module, passes: Iterable[Pass]) -> None:
-        """Apply each pass, which goes by its function's name, to every function of the module."""
         for rewrite in passes:
-            if rewrite.__name__ not in self.options.disabled_passes:
-                self.step(rewrite.__name__, module, lambda: [rewrite(f) for f in list(module.functions)])  # noqa: B023
+            self.apply(module, rewrite)
+
+    def apply(self, module: Module, rewrite: Callable[..., object], *arguments: Any) -> None:
+        """Call `rewrite(function, *arguments)` on every function, unless the options disable a pass of its name."""
+        if rewrite.__name__ not in self.options.disabled_passes:
+            self.step(rewrite.__name__, module, lambda: [rewrite(each, *arguments) for each in list(module.functions)])
 
     def step(self, name: str, module: Module, action: Callable[[], object]) -> None:
         """Run something that changes the module in place. A crash in it, or bad IR after it, is blamed on `name`."""
@@ -55,12 +55,16 @@ class Runner:
             action()
             seconds = time.perf_counter() - start
             if self.verifies:
+                from tilewright.ir.verifier import verify
+
                 verify(module)
         except Exception as error:
             if isinstance(error, TilewrightError) and not isinstance(error, InternalError):
                 raise
             raise InternalError(f"the pass {name} failed on {module.kernel.name}: {error!r}") from error
         if self.record:
+            from tilewright.ir.printer import print_module
+
             self.record.passes.append(Step(name, print_module(module, locations=True), seconds))
 
     def stage(self, name: str, text: Callable[[], str]) -> None:
