@@ -56,7 +56,9 @@ def _divide(w: Writer, op: Operation) -> str:
     if not type.is_float or (op.kind is ops.DIV and (type.element is F64 or op.attrs.get("precise"))):
         return arithmetic.divide(w, op)
     wide = type if type.bits >= 32 else type.with_element(F32)
-    left, right = (w.operand(x) if wide is type else w.value(f"fpext {w.typed(x)} to {w.type(wide)}") for x in op.operands)
+    left, right = (
+        w.operand(x) if wide is type else w.value(f"fpext {w.typed(x)} to {w.type(wide)}") for x in op.operands
+    )
     if op.kind is ops.REM:  # LLVM's `frem` is not exact here
         result = each_lane(w, wide, functools.partial(_libdevice, w, "fmod", wide.element), left, right)
     elif _has_exact_reciprocal(divisor := literal(op.operands[1])):

@@ -12,7 +12,6 @@ from tilewright.ir.graph import Module
 from tilewright.options import Options
 from tilewright.passes.runner import Runner, Step
 from tilewright.targets.base import Build
-from tilewright.targets.gpu.lower import lower
 from tilewright.targets.gpu.retry import build_with_retry
 from tilewright.targets.llvm.emit import emit_llvm
 from tilewright.targets.nvidia import codegen, ptxas
@@ -20,7 +19,6 @@ from tilewright.targets.nvidia.architectures import MAX_REGISTERS, MAX_THREADS, 
 from tilewright.targets.nvidia.atomics import expand_atomics
 from tilewright.targets.nvidia.conversions import lower_narrow_floats
 from tilewright.targets.nvidia.dialect import NvptxDialect, entry_name
-from tilewright.targets.nvidia.machine import NvidiaMachine
 from tilewright.targets.nvidia.outline_math import outline_math
 from tilewright.targets.nvidia.tools import find_program, require_program
 
@@ -29,34 +27,35 @@ def build(module: Module, runner: Runner, architecture: Architecture, for_simula
     _check_options(runner.options)
     if not for_simulator:
         require_program("ptxas")
-    return build_with_retry(module, runner, functools.partial(_build_once, architecture, for_simulator), False)
+    build_once = functools.partial(_build_once, architecture, for_simulator)
+    return build_with_retry(module, runner, build_once, architecture.shared_limit)
 
 
 def _check_options(options: Options) -> None:
     if options.num_warps * WARP_SIZE > MAX_THREADS:
         raise OutOfResources(f"num_warps is {options.num_warps}, but a GPU runs at most {MAX_THREADS // WARP_SIZE}")
-    if options.maxnreg is not None and not 1 <= options.maxnreg <= 256:
+    if options.maxnreg is not None and not 1 <= options.maxnreg <= MAX_REGISTERS + 1:
         raise CompilationError(f"maxnreg is {options.maxnreg}, but a thread has 1 to {MAX_REGISTERS} registers")
 
 
 def _build_once(
     architecture: Architecture, for_simulator: bool, module: Module, runner: Runner, low_pressure: bool
 ) -> Build:
+    from tilewright.targets.gpu.lower import lower
+    from tilewright.targets.nvidia.machine import NvidiaMachine
+
     machine = NvidiaMachine(architecture.number, architecture.shared_limit, architecture.hopper)
-    name = module.kernel.name
     lowered = lower(module, runner, machine, recompute=low_pressure)
     if lowered.shared_bytes > architecture.shared_limit:
-        raise OutOfResources(
-            f"{name} needs {lowered.shared_bytes} bytes of shared memory, "
-            f"but {architecture.name} has {architecture.shared_limit}",
-            hint="use smaller tiles",
-        )
+        return Build(b"", {"shared": lowered.shared_bytes})
     ptx = lanes_to_ptx(module, runner, architecture, lowered.threads)
     metadata: dict[str, Any] = {
         "entry": module.kernel.name,
         "arch": architecture.name,
         "threads": lowered.threads,
         "shared": lowered.shared_bytes,
+        "tensor_maps": [each.as_metadata() for each in getattr(lowered, "tensor_maps", ())],
+        "conditions": list(getattr(lowered, "conditions", ())),
         "registers": None,
         "spill_bytes": None,
     }
@@ -80,7 +79,7 @@ def lanes_to_ptx(module: Module, runner: Runner, architecture: Architecture, thr
     """Finish a module of lane IR, in place."""
     kernel, options = module.kernel, runner.options
     runner.step("expand_atomics", module, lambda: expand_atomics(kernel, architecture))
-    runner.step("lower_narrow_floats", module, lambda: lower_narrow_floats(kernel, architecture))
+    runner.step("lower_narrow_floats", module, lambda: [lower_narrow_floats(f, architecture) for f in module.functions])
     runner.step("outline_math", module, lambda: outline_math(module))
     kernel.name = entry_name(kernel.name)
     max_registers = options.maxnreg and min(options.maxnreg, MAX_REGISTERS)

@@ -11,7 +11,8 @@ from tilewright.targets.gpu import ops as gpu
 from tilewright.targets.llvm.dialect import Dialect
 from tilewright.targets.llvm.writer import Writer
 from tilewright.targets.nvidia import accesses, arithmetic, conversions, diagnostics
-from tilewright.targets.nvidia.inline_ptx import inline_ptx
+from tilewright.targets.nvidia.inline_ptx import inline_ptx, own_ptx
+from tilewright.targets.nvidia.tensor_maps import TENSOR_MAP, TENSOR_MAP_ALIGNMENT, TENSOR_MAP_BYTES
 
 TRIPLE = "nvptx64-nvidia-cuda"
 _TAKEN_NAMES = ("_", "WARP_SZ", "function_name", "inlined_at", "vprintf", gpu.SHARED_SYMBOL)
@@ -20,6 +21,7 @@ _HANDLERS = {
     **arithmetic.HANDLERS,
     **diagnostics.HANDLERS,
     ops.CAST: conversions.cast,
+    ops.ASM: own_ptx,
     ops.INLINE_ASM: inline_ptx,
     ops.PROGRAM_ID: lambda w, op: diagnostics.grid_register(w, "ctaid", op.attrs["axis"]),
     ops.NUM_PROGRAMS: lambda w, op: diagnostics.grid_register(w, "nctaid", op.attrs["axis"]),
@@ -52,7 +54,16 @@ class NvptxDialect(Dialect):
         for name, limit in self._limits.items():
             node = writer.metadata.node(f'!{{ptr {writer.global_name(function.name)}, !"{name}", i32 {limit}}}')
             writer.trailer.append(f"!nvvm.annotations = !{{{node}}}")
+        if maps := [f"i32 {k + 1}" for k, each in enumerate(function.parameters) if each.type is TENSOR_MAP]:
+            listed = writer.metadata.node(f"!{{{', '.join(maps)}}}")
+            node = writer.metadata.node(f'!{{ptr {writer.global_name(function.name)}, !"grid_constant", {listed}}}')
+            writer.trailer.append(f"!nvvm.annotations = !{{{node}}}")
         return f"define ptx_kernel {prototype} nounwind"
+
+    def parameter_attributes(self, function: Function, index: int) -> str:
+        if function.parameters[index].type is TENSOR_MAP:
+            return f"byval([{TENSOR_MAP_BYTES} x i8]) align {TENSOR_MAP_ALIGNMENT}"
+        return ""
 
     def define_symbol(self, writer: Writer, name: str, pointer: Type) -> str:
         return f"{writer.global_name(name)} = external addrspace(3) global [0 x i8], align {gpu.SHARED_ALIGNMENT}"

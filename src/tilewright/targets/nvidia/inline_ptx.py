@@ -13,7 +13,7 @@ from tilewright.ir.values import Value, literal
 from tilewright.targets.llvm.writer import Writer
 from tilewright.targets.nvidia import registers
 from tilewright.targets.nvidia.ptxas import USER_PTX_MARK
-from tilewright.targets.nvidia.registers import CLASSES, RegisterClass, Typed
+from tilewright.targets.nvidia.registers import CLASSES, RegisterClass, Typed, class_for
 
 _PLACEHOLDER = re.compile(r"\$(?:([0-9]+)|\{([0-9]+)\}|(\$|\{:uid\}))?")
 
@@ -26,25 +26,39 @@ class _Piece(NamedTuple):
 
 
 def inline_ptx(w: Writer, op: Operation) -> list[str]:
-    constraints = [each.strip() for each in op.attrs["constraints"].split(",")]
-    constraints = [each for each in constraints if each and not each.startswith("~")]
-    results, operands = _pieces(op, op.results), _pieces(op, op.operands)
-    outputs, inputs = constraints[: len(results)], constraints[len(results) :]
-    if [each.startswith("=") for each in constraints] != [True] * len(results) + [False] * len(operands):
+    constraints = _constraints(op)
+    outputs, inputs = len(_pieces(op, op.results)), len(_pieces(op, op.operands))
+    if [each.startswith("=") for each in constraints] != [True] * outputs + [False] * inputs:
         raise CompilationError(
-            f"the inline PTX needs {len(results)} output constraints and then {len(operands)} input constraints, "
+            f"the inline PTX needs {outputs} output constraints and then {inputs} input constraints, "
             f"not {op.attrs['constraints']!r}",
             op.location,
             hint='each register has one, as in "=r,r"; elements narrower than 32 bits share a register',
         )
     _check_text(op, len(constraints))
-    written = [_register(op, re.sub("^=&?", "", each), piece) for each, piece in zip(outputs, results, strict=True)]
+    if len(tied := [each for each in constraints if each.isdigit()]) != len(set(map(int, tied))):
+        raise CompilationError("two inputs of the inline PTX are tied to one output", op.location)
+    return _call(w, op, f"{USER_PTX_MARK}\n{op.attrs['text']}", constraints)
+
+
+def own_ptx(w: Writer, op: Operation) -> list[str]:
+    """The compiler's own instructions, whose operands are packed in the same way."""
+    return _call(w, op, op.attrs["text"], _constraints(op))
+
+
+def _constraints(op: Operation) -> list[str]:
+    constraints = [each.strip() for each in op.attrs["constraints"].split(",")]
+    return [each for each in constraints if each and not each.startswith("~")]
+
+
+def _call(w: Writer, op: Operation, text: str, constraints: list[str]) -> list[str]:
+    results, operands = _pieces(op, op.results), _pieces(op, op.operands)
+    outputs, inputs = constraints[: len(results)], constraints[len(results) :]
+    written = [_register(op, each[1:].removeprefix("&"), piece) for each, piece in zip(outputs, results, strict=True)]
     held = [piece for value in op.operands for piece in registers.split(w, w.operand(value), value.type, _lanes(value))]
     arguments = [_argument(w, op, *each, outputs) for each in zip(inputs, operands, held, strict=True)]
-    if len(tied := [each for each in inputs if each.isdigit()]) != len(set(map(int, tied))):
-        raise CompilationError("two inputs of the inline PTX are tied to one output", op.location)
-    text, types = f"{USER_PTX_MARK}\n{op.attrs['text']}", [register.llvm for register in written]
-    words = registers.call_asm(w, text, constraints, types, arguments, bool(op.attrs.get("pure")))
+    types, is_convergent = [register.llvm for register in written], bool(op.attrs.get("convergent"))
+    words = registers.call_asm(w, text, constraints, types, arguments, bool(op.attrs.get("pure")), is_convergent)
     parts: dict[Value, list[str]] = {result: [] for result in op.results}
     for word, register, piece in zip(words, written, results, strict=True):
         parts[piece.value].append(registers.from_register(w, word, register, piece.type))
@@ -60,7 +74,9 @@ def _pieces(op: Operation, values: Sequence[Value]) -> list[_Piece]:
     for value in values:
         count, rest = divmod(value.type.size, _lanes(value))
         if rest:
-            raise CompilationError(f"a pack of {value.type.size} {value.type.element} fills no whole registers", op.location)
+            raise CompilationError(
+                f"a pack of {value.type.size} {value.type.element} fills no whole registers", op.location
+            )
         pieces += [_Piece(value, vector_of(_lanes(value), value.type.element))] * count
     return pieces
 
@@ -72,7 +88,9 @@ def _check_text(op: Operation, count: int) -> None:
     for match in _PLACEHOLDER.finditer(text):
         number = match[1] or match[2]
         if not number and not match[3]:
-            raise CompilationError("a $ in the inline PTX names no operand", op.location, hint="write $$ for a dollar sign")
+            raise CompilationError(
+                "a $ in the inline PTX names no operand", op.location, hint="write $$ for a dollar sign"
+            )
         if number and int(number) >= count:
             raise CompilationError(f"the inline PTX names {match[0]}, but has only {count} operands", op.location)
 
@@ -80,9 +98,11 @@ def _check_text(op: Operation, count: int) -> None:
 def _register(op: Operation, letter: str, piece: _Piece) -> RegisterClass:
     if letter not in CLASSES:
         known = ", ".join(CLASSES)
-        raise CompilationError(f"the inline PTX has the unknown constraint {letter!r}", op.location, f"use one of {known}")
+        raise CompilationError(
+            f"the inline PTX has the unknown constraint {letter!r}", op.location, f"use one of {known}"
+        )
     register, bits = CLASSES[letter], piece.type.bits * piece.type.size
-    if bits > register.bits or (piece.type.is_pointer and letter != "l"):
+    if bits > register.bits or (piece.type.is_pointer and letter != class_for(bits).constraint):
         raise CompilationError(f"{piece.type} does not fit the inline PTX's {letter!r} register", op.location)
     return register
 
@@ -92,6 +112,6 @@ def _argument(w: Writer, op: Operation, constraint: str, piece: _Piece, operand:
         if not piece.type.is_integer or piece.type.shape or literal(piece.value) is None:
             raise CompilationError(f"the inline PTX's {constraint!r} operand must be an integer constant", op.location)
         return w.type(piece.type), str(literal(piece.value))
-    if constraint in map(str, range(len(outputs))):
+    if constraint.isascii() and constraint.isdigit() and int(constraint) < len(outputs):
         constraint = outputs[int(constraint)][-1]
     return registers.to_register(w, operand, piece.type, _register(op, constraint, piece))

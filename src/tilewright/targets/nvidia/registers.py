@@ -47,7 +47,9 @@ def to_register(w: Writer, operand: str, type: Type, register: RegisterClass) ->
     bits = type.bits * type.size
     if bits < register.bits:
         narrow = reinterpret(w, operand, w.type(type), f"i{bits}")
-        operand = w.value(f"{'sext' if type.is_signed and not type.shape else 'zext'} i{bits} {narrow} to i{register.bits}")
+        operand = w.value(
+            f"{'sext' if type.is_signed and not type.shape else 'zext'} i{bits} {narrow} to i{register.bits}"
+        )
         return register.llvm, reinterpret(w, operand, f"i{register.bits}", register.llvm)
     return register.llvm, reinterpret(w, operand, w.type(type), register.llvm)
 
@@ -93,14 +95,21 @@ def each_lane(w: Writer, type: Type, compute: Callable[..., str], *operands: str
 
 
 def call_asm(
-    w: Writer, text: str, constraints: Sequence[str], results: Sequence[str], arguments: Sequence[Typed], pure: bool
+    w: Writer,
+    text: str,
+    constraints: Sequence[str],
+    results: Sequence[str],
+    arguments: Sequence[Typed],
+    pure: bool,
+    convergent: bool = False,
 ) -> list[str]:
     """PTX that isn't pure keeps its place among accesses to memory."""
     type = "void" if not results else results[0] if len(results) == 1 else f"{{{', '.join(results)}}}"
     listed = ",".join(constraints if pure else [*constraints, "~{memory}"])
     call = (
         f"call {type} asm {'' if pure else 'sideeffect '}{quoted(text)}, {quoted(listed)}"
-        f"({', '.join(map(' '.join, arguments))}) nounwind {'willreturn memory(none)' if pure else 'convergent'}"
+        f"({', '.join(map(' '.join, arguments))}) nounwind{' willreturn memory(none)' * pure}"
+        f"{' convergent' * (convergent or not pure)}"
     )
     if not results:
         w.effect(call)

@@ -16,13 +16,16 @@ if TYPE_CHECKING:
 
 @dataclass(init=False)
 class NvidiaTarget:
-    """Builds a cubin, for `sm_80` or later. For the simulator it builds PTX, and can do without ptxas."""
+    """Builds a cubin, for `sm_80` or later. For the simulator it builds PTX, and can do without ptxas.
+
+    `hopper` says whether sm_90 gets its own schedule when the option of that name leaves it open.
+    """
 
     architecture: Architecture
     for_simulator: bool
-    ignored_options = ("num_ctas", "on_spill")
+    ignored_options = ("num_ctas",)
 
-    def __init__(self, arch: str | int, *, for_simulator: bool = False, hopper: bool = False) -> None:
+    def __init__(self, arch: str | int, *, for_simulator: bool = False, hopper: bool = True) -> None:
         number = parse_architecture(arch)
         self.architecture = Architecture(number, hopper and number == 90)
         self.for_simulator = for_simulator
@@ -34,4 +37,7 @@ class NvidiaTarget:
     def compile(self, module: Module, runner: Runner) -> Build:
         from tilewright.targets.nvidia.build import build
 
-        return build(module, runner, self.architecture, self.for_simulator)
+        architecture, hopper = self.architecture, runner.options.hopper
+        if hopper is not None:
+            architecture = Architecture(architecture.number, hopper and architecture.number == 90)
+        return build(module, runner, architecture, self.for_simulator)

@@ -1,0 +1,1 @@
+"""NVIDIA GPUs as devices: real ones through the CUDA driver, and simulated ones."""
