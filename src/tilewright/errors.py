@@ -43,6 +43,14 @@ class CompilationError(TilewrightError):
     """The kernel cannot be compiled as it is written."""
 
 
+class CompileTimeAssertionFailure(CompilationError):
+    """A `static_assert` is false. The autotuner passes over a configuration that fails so."""
+
+
+class UnsupportedLanguageConstruct(CompilationError):
+    """The kernel uses a part of Python that kernels do not have."""
+
+
 class OutOfResources(CompilationError):
     """The kernel needs more of something than the target has: registers, shared memory or scratch."""
 

@@ -14,4 +14,10 @@ class Options(NamedTuple):
     maxnreg: int | None = None
     enable_fp_fusion: bool = True
     debug: bool = False  # whether `device_assert` is compiled in
+    sanitize: bool = False
     disabled_passes: tuple[str, ...] = ()
+    detect_interpreters: bool = True
+    interpreter_min_cases: int = 16
+    interpreter_min_blocks: int = 16
+    hopper: bool | None = None  # whether to use sm_90a's instructions; None leaves it to the target
+    on_spill: str = "error"  # or "warn" or "ignore": obeyed when a build is loaded, and no part of the build

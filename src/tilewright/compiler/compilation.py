@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tilewright.compiler import cache
-from tilewright.errors import CompilationError, Location
+from tilewright.errors import CompilationError, InternalError, Location, TilewrightError
 from tilewright.ir.types import I1, U8, PointerType, Type
 from tilewright.language.dependencies import Dependencies
 from tilewright.language.signature import Descriptor, Dynamic, Spec, Static
@@ -25,7 +25,9 @@ if TYPE_CHECKING:
 compiler_lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=compiler_lock.acquire, after_in_parent=compiler_lock.release, after_in_child=compiler_lock._at_fork_reinit  # type: ignore[attr-defined]
+        before=compiler_lock.acquire,
+        after_in_parent=compiler_lock.release,
+        after_in_child=compiler_lock._at_fork_reinit,  # type: ignore[attr-defined]
     )
 
 
@@ -39,6 +41,7 @@ class Compilation:
         self.options = options
         self.target = target
         self.dependencies = Dependencies(function, *map(_described, self.arguments.items()))
+        self._build: Build | None = None
 
     @cached_property
     def parameters(self) -> list[tuple[str, Dynamic]]:
@@ -51,7 +54,8 @@ class Compilation:
 
     @cached_property
     def key(self) -> str:
-        return cache.digest(cache.compiler_digest(), self.dependencies.digest, repr(self.options), self.target.key)
+        options = repr(self.options._replace(on_spill=""))
+        return cache.digest(cache.compiler_digest(), self.dependencies.digest, options, self.target.key)
 
     def module(self) -> Module:
         """Fresh tile IR, straight from the front end."""
@@ -62,13 +66,24 @@ class Compilation:
                 f"the source of {self.name}, or a value that it captures, has changed since it was compiled",
                 hint="launch it again, and use the compiled kernel that this returns",
             )
-        with compiler_lock:
-            return build_module(self.function, self.arguments, self.options)
+        return build_module(self.function, self.arguments, self.options)
 
-    @cached_property
+    @property
+    def is_cached(self) -> bool:
+        self._build = self._build or cache.load(self.key)
+        return self._build is not None
+
+    @property
     def build(self) -> Build:
-        with compiler_lock:
-            return cache.load(self.key) or cache.save(self.key, build_for(self.target, self.module(), self.options))
+        if self._build is None:
+            with compiler_lock:
+                if not self.is_cached:
+                    self.adopt(self._compile())
+        assert self._build is not None
+        return self._build
+
+    def adopt(self, build: Build) -> None:
+        self._build = cache.save(self.key, build)
 
     @cached_property
     def record(self) -> Record:
@@ -77,33 +92,35 @@ class Compilation:
 
         record = Record()
         with compiler_lock:
-            build_for(self.target, self.module(), self.options, record)
+            self._compile(record)
         return record
 
     @cached_property
-    def writes(self) -> dict[int, Location | None]:
-        """For each parameter that the kernel may write through, a place where it does."""
-        key = cache.digest(self.key, "writes")
-        stored = cache.load(key)
-        if stored is None:
-            from tilewright.compiler.writes import written_parameters
+    def accesses(self) -> list[Access]:
+        """For each parameter, what the kernel may do through it."""
+        return [Access(**facts) for facts in self.build.metadata["accesses"]]
 
-            stored = cache.save(key, Build(b"", {"writes": list(written_parameters(self.module()).items())}))
-        return {index: _location(fields) for index, fields in stored.metadata["writes"]}
+    def _compile(self, record: Record | None = None) -> Build:
+        from tilewright.compiler.build import build_for
+
+        module = self.module()
+        try:
+            return build_for(self.target, module, self.options, record)
+        except Exception as error:
+            if isinstance(error, TilewrightError | MemoryError) and not isinstance(error, InternalError):
+                raise
+            from tilewright.compiler.reproducer import with_reproducer
+
+            raise with_reproducer(error, self.module(), self.target, self.options) from error
 
 
-def build_for(target: Target, module: Module, options: Options, record: Record | None = None) -> Build:
-    """Optimise the front end's IR and hand it to the target."""
-    from tilewright.compiler.pipeline import optimize
-    from tilewright.ir.printer import print_module
-    from tilewright.passes.runner import Runner
+class Access:
+    """See `accesses.describe_accesses`."""
 
-    runner = Runner(options, record)
-    runner.step("frontend", module, lambda: None)
-    runner.stage("tile", lambda: print_module(module))
-    optimize(module, runner)
-    runner.stage("optimized", lambda: print_module(module))
-    return target.compile(module, runner)
+    def __init__(self, read: bool = False, written: Any = None, narrowly: Any = None) -> None:
+        self.is_read = read
+        self.is_written, self.written_at = written is not None, _location(written)
+        self.is_narrow, self.narrow_at = narrowly is not None, _location(narrowly)
 
 
 def _dynamic_parts(spec: Spec) -> Iterator[Dynamic]:

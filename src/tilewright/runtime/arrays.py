@@ -33,20 +33,27 @@ class Array(NamedTuple):
     is_read_only: bool
     owner: Any  # keeps the memory alive: a NumPy array, a tensor or a DLPack export
 
+    def extent(self) -> range:
+        """The addresses from the lowest of its elements to the highest."""
+        owner, size = self.owner, self.element.element_bytes
+        if isinstance(owner, np.ndarray):
+            return _span(self.address, size, owner.shape, owner.strides)
+        if isinstance(owner, Export) and owner.strides is None:
+            return range(self.address, self.address + math.prod(owner.shape) * size)
+        if isinstance(owner, Export) or hasattr(owner, "stride"):
+            strides = owner.strides if isinstance(owner, Export) else owner.stride()
+            return _span(self.address, size, owner.shape, (stride * size for stride in strides or ()))
+        return range(0)
+
     def storage(self) -> range:
         """The addresses that a kernel may reach from this array: all of the allocation that it is a view of."""
         owner = self.owner
-        if isinstance(owner, Export):
-            size = self.element.element_bytes
-            if owner.strides is None:
-                return range(self.address, self.address + math.prod(owner.shape) * size)
-            return _span(self.address, size, owner.shape, (stride * size for stride in owner.strides))
         if isinstance(owner, np.ndarray):
             return _numpy_storage(owner)
         if hasattr(owner, "untyped_storage"):
             storage = owner.untyped_storage()
             return range(storage.data_ptr(), storage.data_ptr() + storage.nbytes())
-        return range(0) if isinstance(owner, Placeholder) else range(1 << 64)
+        return self.extent() if isinstance(owner, Export | Placeholder) else range(1 << 64)
 
 
 class Placeholder:

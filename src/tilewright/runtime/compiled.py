@@ -78,10 +78,10 @@ class CompiledKernel:
     def launch(self, grid: Grid, arguments: Sequence[Array | int | float]) -> None:
         program = self.program or self.load()
         for index, argument in enumerate(arguments):
-            if type(argument) is Array and argument.is_read_only and index in self.compilation.writes:
+            if type(argument) is Array and argument.is_read_only and self.compilation.accesses[index].is_written:
                 raise LaunchError(
                     f"{self.name} writes to {self.compilation.parameters[index][0]}, which is a read-only array",
-                    self.compilation.writes[index],
+                    self.compilation.accesses[index].written_at,
                     "pass a writable copy",
                 )
         if 0 not in grid:
@@ -98,7 +98,9 @@ class CompiledKernel:
             if len(args) > len(names):
                 raise LaunchError(f"{self.name} takes {len(names)} run-time arguments, but {len(args)} were given")
             constants = {name: spec.value for name, spec in specs.items() if isinstance(spec, Static)}
-            return function[grid](**self.compilation.options._asdict() | constants | dict(zip(names, args, strict=False)))
+            return function[grid](
+                **self.compilation.options._asdict() | constants | dict(zip(names, args, strict=False))
+            )
 
         return launch
 

@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from tilewright.targets.base import Target
 
 
-
 # A CPU has no shared memory to run out of. Libraries that size their tiles by it are told what suits its cache.
 HOST_SHARED_BYTES = 164 << 10
 

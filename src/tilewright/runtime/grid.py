@@ -33,7 +33,9 @@ def check_grid(grid: Any) -> Grid:
     try:
         x, y, z, *_ = *map(operator.index, grid), 1, 1
     except TypeError:
-        raise LaunchError(f"the sizes of a grid are integers, not {grid!r}", hint="divide with cdiv(n, BLOCK)") from None
+        raise LaunchError(
+            f"the sizes of a grid are integers, not {grid!r}", hint="divide with cdiv(n, BLOCK)"
+        ) from None
     if min(x, y, z) < 0:
         raise LaunchError(f"the grid {grid!r} has a negative size")
     if max(x, y, z) > MOST_PROGRAMS_ON_AXIS or math.prod((x, y, z)) > MOST_PROGRAMS:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 class _NoTarget:
     key = "interpret"
-    ignored_options = ("num_warps", "num_stages", "num_ctas", "maxnreg")
+    ignored_options = ("num_warps", "num_stages", "num_ctas", "maxnreg", "hopper", "on_spill")
 
     def compile(self, module: Module, runner: Runner) -> Build:
         return Build(b"", {})

@@ -9,7 +9,7 @@ from typing import Any, overload
 
 from tilewright.compiler.compilation import Compilation, compiler_lock
 from tilewright.errors import CompilationError, LaunchError, Location
-from tilewright.language.context import is_compiling
+from tilewright.language.context import ACTIVE
 from tilewright.language.function import KernelFunction
 from tilewright.runtime.arguments import Arguments, bind, spec_key
 from tilewright.runtime.compiled import CompiledKernel, is_deferring
@@ -52,7 +52,13 @@ class JITFunction(KernelFunction, KernelInterface[T]):
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
         # Libraries replace `run` to watch launches, and then it must not be bypassed.
-        if self._launcher and self.run.__class__ is MethodType and self.run.__func__ is _RUN and not self.pre_run_hooks and grid is not None:
+        if (
+            self._launcher
+            and self.run.__class__ is MethodType
+            and self.run.__func__ is _RUN
+            and not self.pre_run_hooks
+            and grid is not None
+        ):
             return MethodType(self._launcher.launch, grid)
         return super().__getitem__(grid)
 
@@ -70,7 +76,7 @@ class JITFunction(KernelFunction, KernelInterface[T]):
         return self._launch(None, grid, *args, **kwargs)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if not is_compiling():
+        if ACTIVE.get(None) is None:
             hint = f"launch it as {self.__name__}[grid](...)"
             raise LaunchError(f"{self.__name__} is a kernel, which only other kernels can call", self._location, hint)
         return super().__call__(*args, **kwargs)

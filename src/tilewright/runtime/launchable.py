@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
 from tilewright.runtime.arrays import Placeholder
@@ -35,11 +35,30 @@ class KernelInterface(Generic[T]):
         try:
             depth = [layer is self for layer in layers(_find(*name))].index(True)
         except (ImportError, AttributeError, ValueError):
-            raise pickle.PicklingError(f"cannot pickle the kernel {'.'.join(name)}: that name does not lead to it") from None
+            raise pickle.PicklingError(
+                f"cannot pickle the kernel {'.'.join(name)}: that name does not lead to it"
+            ) from None
         return _find, (*name, depth)
 
     def __deepcopy__(self, memo: Any) -> KernelInterface[T]:
         return self
+
+
+class Wrapper(KernelInterface[Any]):
+    """A decorator's kernel, which adds keywords to each launch of the kernel inside."""
+
+    def __init__(self, fn: Any, arg_names: Sequence[str]) -> None:
+        self.fn = fn
+        self.arg_names = arg_names
+        self.base_fn = layers(fn)[-1]
+        self.__name__, self.__doc__ = self.base_fn.__name__, self.base_fn.__doc__
+
+    def _named(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """The arguments by name."""
+        return dict(zip(self.arg_names, args, strict=False), **kwargs)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.fn!r})"
 
 
 def layers(kernel: Any) -> list[Any]:

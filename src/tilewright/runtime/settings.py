@@ -28,7 +28,10 @@ def _names(text: str) -> tuple[str, ...]:
 _OPTION_VARIABLES: dict[str, tuple[str, Callable[[str], Any]]] = {
     "TRITON_DEBUG": ("debug", _is_on),
     "TILEWRIGHT_DEBUG": ("debug", _is_on),
+    "TILEWRIGHT_SANITIZE": ("sanitize", _is_on),
     "TILEWRIGHT_DISABLE_PASSES": ("disabled_passes", _names),
+    "TILEWRIGHT_HOPPER": ("hopper", _is_on),
+    "TILEWRIGHT_ON_SPILL": ("on_spill", str),
 }
 _VARIABLES = ("TILEWRIGHT_TARGET", "TILEWRIGHT_NUM_THREADS", *_OPTION_VARIABLES)
 
@@ -83,6 +86,12 @@ def choose_options(defaults: Options, keywords: Mapping[str, Any], ignored: tupl
             raise LaunchError(f"{name} must be an integer of at least {least}, not {chosen[name]!r}")
     if (warps := chosen.get("num_warps", 1)).bit_count() != 1:
         raise LaunchError(f"num_warps must be a power of 2, not {warps}")
+    if (on_spill := chosen.get("on_spill", defaults.on_spill)) not in ("error", "warn", "ignore"):
+        raise LaunchError(f"on_spill and TILEWRIGHT_ON_SPILL are error, warn or ignore, not {on_spill!r}")
     chosen["debug"] = bool(chosen.get("debug")) or defaults.debug
-    chosen["disabled_passes"] = (*defaults.disabled_passes, *chosen.get("disabled_passes", ()))
+    disabled = chosen.get("disabled_passes", ())
+    chosen["disabled_passes"] = (
+        *defaults.disabled_passes,
+        *(_names(disabled) if isinstance(disabled, str) else disabled),
+    )
     return defaults._replace(**chosen | {name: Options._field_defaults[name] for name in ignored})

@@ -85,7 +85,9 @@ class Launcher:
             return  # the key was made without knowing that these are tensors
         bindings = kernel.compilation.dependencies.bindings()
         slots = {name: GRID_SLOTS + index for index, (name, _) in enumerate(kernel.compilation.parameters)}
-        if bindings is None or not all(self._is_repeatable(name, value, name in slots) for name, value in given.items()):
+        if bindings is None or not all(
+            self._is_repeatable(name, value, name in slots) for name, value in given.items()
+        ):
             return
         if any(sys.intern(name) is not name for name in keywords):
             return
@@ -135,7 +137,10 @@ def _is_immutable(value: Any) -> bool:
 
 def _learn_reader(kind: type) -> bool:
     """Whether this is a class of plain PyTorch tensors that the launcher did not know, and now does."""
-    if kind in _readers or (kind.__module__, kind.__name__) not in (("torch", "Tensor"), ("torch.nn.parameter", "Parameter")):
+    if kind in _readers or (kind.__module__, kind.__name__) not in (
+        ("torch", "Tensor"),
+        ("torch.nn.parameter", "Parameter"),
+    ):
         return False
     capsule = getattr(kind, "__dlpack_c_exchange_api__", None)
     exchange = capsule and _Exchange.from_address(capsule_pointer(capsule, b"dlpack_exchange_api"))

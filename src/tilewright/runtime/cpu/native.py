@@ -55,7 +55,9 @@ _SPIN_HINTS = {"x86_64": "pause", "aarch64": "yield", "arm64": "yield"}
 
 
 def native_text(triple: str) -> str:
-    files = [Path(__file__).with_name(f"{name}.ll").read_text("ascii") for name in ("grid", "pool", "launcher", "objects")]
+    files = [
+        Path(__file__).with_name(f"{name}.ll").read_text("ascii") for name in ("grid", "pool", "launcher", "objects")
+    ]
     hint = _SPIN_HINTS.get(triple.partition("-")[0], "")
     text = string.Template("\n".join(files)).substitute(_CONSTANTS, pause=f'call void asm sideeffect "{hint}", ""()')
     return text + (_CLOCK if sys.version_info >= (3, 13) else _OLDER_CLOCK)

@@ -82,7 +82,9 @@ def _print(site_text: bytes, program: Sequence[int], address: int) -> None:
         size = math.prod(shape) * dtype.itemsize
         values.append(np.frombuffer(ctypes.string_at(address, size), dtype).reshape(shape))
         address += size + -size % 8
-    print(format_print(program[:3], site["message"], values, site["hex"]) + "\n", end="")  # one write, so lines stay whole
+    print(
+        format_print(program[:3], site["message"], values, site["hex"]) + "\n", end=""
+    )  # one write, so lines stay whole
 
 
 _PRINT_ADDRESS = ctypes.cast(_print, c_void_p).value or 0

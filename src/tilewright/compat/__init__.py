@@ -1,0 +1,29 @@
+"""The `triton` alias, and every name that exists only because Triton has it."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from tilewright.compat.importer import AliasImporter
+from tilewright.errors import TilewrightError
+
+# Holds a `triton` package that calls `install_as_triton`, and the version that `importlib.metadata` reports for it.
+_SITE = os.path.join(os.path.dirname(__file__), "site")
+
+
+def install_as_triton() -> None:
+    """Make `import triton` give Tilewright, in this process and in the Python processes that it starts."""
+    if AliasImporter not in sys.meta_path:
+        if "triton" in sys.modules:
+            raise TilewrightError(
+                "Triton itself has been imported already",
+                hint="call install_as_triton() before importing PyTorch or any library of kernels",
+            )
+        sys.meta_path.insert(0, AliasImporter)
+    if _SITE not in sys.path:
+        sys.path.insert(1, _SITE)
+    inherited = [folder for folder in os.environ.get("PYTHONPATH", "").split(os.pathsep) if folder]
+    if _SITE not in inherited:
+        os.environ["PYTHONPATH"] = os.pathsep.join([_SITE, *inherited])
+    os.environ.setdefault("TILEWRIGHT_ON_SPILL", "warn")  # Triton runs kernels that spill, so published ones do

@@ -1,0 +1,56 @@
+"""`triton.runtime.cache`: folders of files that libraries keep. Tilewright's own cache does not go through it."""
+
+from __future__ import annotations
+
+import base64
+import json
+import os
+from pathlib import Path
+
+from tilewright.compat import knobs
+from tilewright.compiler.cache import compiler_digest, write_whole
+
+
+class CacheManager:
+    """The base that libraries name."""
+
+
+class FileCacheManager(CacheManager):
+    def __init__(self, key: str, override: bool = False, dump: bool = False) -> None:
+        self.key = key
+        self.cache_dir = os.path.join(knobs.cache.dir, key)
+        self.lock_path = self._make_path("lock")
+        os.makedirs(self.cache_dir, exist_ok=True)
+
+    def _make_path(self, filename: str) -> str:
+        return os.path.join(self.cache_dir, filename)
+
+    def has_file(self, filename: str) -> bool:
+        return os.path.exists(self._make_path(filename))
+
+    def get_file(self, filename: str) -> str | None:
+        return self._make_path(filename) if self.has_file(filename) else None
+
+    def put(self, data: object, filename: str, binary: bool = True) -> str:
+        write_whole(Path(self._make_path(filename)), data if isinstance(data, bytes) else str(data).encode())
+        return self._make_path(filename)
+
+    def get_group(self, filename: str) -> dict[str, str] | None:
+        path = self.get_file(f"{filename}.group")
+        members = json.loads(Path(path).read_bytes()) if path else None
+        return members and {name: member for name, member in members.items() if os.path.exists(member)}
+
+    def put_group(self, filename: str, group: dict[str, str]) -> str:
+        return self.put(json.dumps(group), f"{filename}.group")
+
+
+def _base32(key: str) -> str:
+    return base64.b32encode(bytes.fromhex(key)).decode().rstrip("=")
+
+
+def get_cache_manager(key: str) -> FileCacheManager:
+    return FileCacheManager(_base32(key))
+
+
+def triton_key() -> str:
+    return f"tilewright-{compiler_digest()}"

@@ -1,0 +1,73 @@
+"""Tensors seen with another element type, and the names that Triton gives to the types of arguments."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tilewright.language.constants import constexpr
+from tilewright.language.function import KernelFunction
+from tilewright.runtime.arguments import natural_type
+from tilewright.runtime.arrays import array_reader
+
+_NAMES = {"f8e4m3": "fp8e4nv", "f8e5m2": "fp8e5", "f16": "fp16", "f32": "fp32", "f64": "fp64", "i1": "u1"}
+
+
+class TensorWrapper:
+    """A PyTorch tensor whose memory kernels take to hold `dtype`."""
+
+    def __init__(self, base: Any, dtype: Any) -> None:
+        self.base, self.dtype = base, dtype
+        self.data, self.device, self.shape = base.data, base.device, base.shape
+
+    def data_ptr(self) -> int:
+        return int(self.base.data_ptr())
+
+    def stride(self, *axis: int) -> Any:
+        return self.base.stride(*axis)
+
+    def element_size(self) -> int:
+        return int(self.base.element_size())
+
+    def untyped_storage(self) -> Any:
+        return self.base.untyped_storage()
+
+    def copy_(self, other: TensorWrapper) -> None:
+        self.base.copy_(other.base)
+
+    def clone(self) -> TensorWrapper:
+        return TensorWrapper(self.base.clone(), self.dtype)
+
+    def cpu(self) -> TensorWrapper:
+        return TensorWrapper(self.base.cpu(), self.dtype)
+
+    def to(self, device: Any) -> TensorWrapper:
+        return TensorWrapper(self.base.to(device), self.dtype)
+
+    def new_empty(self, sizes: Any) -> TensorWrapper:
+        return TensorWrapper(self.base.new_empty(sizes), self.dtype)
+
+    def __repr__(self) -> str:
+        return f"TensorWrapper[{self.dtype}]({self.base})"
+
+
+def reinterpret(tensor: Any, dtype: Any) -> Any:
+    if isinstance(tensor, TensorWrapper):
+        return tensor.base if dtype == tensor.base.dtype else TensorWrapper(tensor.base, dtype)
+    if not hasattr(tensor, "data_ptr"):
+        raise TypeError(f"only a tensor can be reinterpreted, not a {type(tensor).__name__}")
+    return TensorWrapper(tensor, dtype)
+
+
+def mangle_type(value: Any, specialize: bool = False) -> Any:
+    """How a signature spells the type of this argument, such as `*fp16` or `i32`."""
+    if isinstance(value, tuple):
+        return tuple(mangle_type(item, specialize) for item in value)
+    if (
+        value is None
+        or isinstance(value, constexpr | KernelFunction)
+        or (specialize and type(value) is int and value == 1)
+    ):
+        return "constexpr"
+    read = array_reader(type(value))
+    name = str(read(value).element if read else natural_type(value))
+    return "*" * bool(read) + _NAMES.get(name, name)

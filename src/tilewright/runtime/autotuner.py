@@ -1,0 +1,177 @@
+"""`@autotune`: chooses among configurations by timing them."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import threading
+import time
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+from tilewright.errors import LaunchError
+from tilewright.runtime.config import Config
+from tilewright.runtime.launchable import Wrapper
+
+Hook = Callable[..., object]
+
+
+class Autotuner(Wrapper):
+    """Libraries subclass Triton's class of this name, so its attributes and its key are as they expect."""
+
+    def __init__(
+        self,
+        fn: Any,
+        arg_names: Sequence[str],
+        configs: Sequence[Config],
+        key: Sequence[str],
+        reset_to_zero: Sequence[str] | None = None,
+        restore_value: Sequence[str] | None = None,
+        pre_hook: Hook | None = None,
+        post_hook: Hook | None = None,
+        prune_configs_by: Mapping[str, Any] | None = None,
+        warmup: float | None = None,
+        rep: float | None = None,
+        use_cuda_graph: bool = False,
+        do_bench: Callable[..., Any] | None = None,
+        cache_results: bool = True,
+    ) -> None:
+        super().__init__(fn, arg_names)
+        self.configs = list(configs or [Config({})])
+        self.keys = key
+        self.cache: dict[Hashable, Config] = {}
+        self.cache_results = cache_results
+        self.reset_to_zero, self.restore_value = list(reset_to_zero or ()), list(restore_value or ())
+        self.user_defined_pre_hook, self.user_defined_post_hook = pre_hook is not None, post_hook is not None
+        self.pre_hook: Hook = pre_hook or self._protect
+        self.post_hook: Hook = post_hook or self._undo
+        self.perf_model = (prune_configs_by or {}).get("perf_model")
+        self.configs_top_k = (prune_configs_by or {}).get("top_k", 1.0)
+        self.early_config_prune = (prune_configs_by or {}).get("early_config_prune")
+        self.num_warmups, self.num_reps, self.use_cuda_graph = warmup, rep, use_cuda_graph
+        self.own_bench = do_bench
+        self.nargs: dict[str, Any] | None = None  # the positional arguments by name, while tuning
+        self.best_config: Config | None = None
+        self.configs_timings: dict[Config, float] = {}  # milliseconds, from the latest tuning
+        self._restore: Callable[[], None] | None = None
+        self._lock = threading.RLock()
+
+    def run(self, *args: Any, **kwargs: Any) -> Any:
+        config = self.configs[0]
+        if len(self.configs) > 1:
+            key = self._key(self._named(args, kwargs))
+            config = self.cache.get(key) or self._choose(key, args, kwargs)
+        self.best_config = config
+        if config.pre_hook is not None:
+            config.pre_hook(self._named(args, kwargs | config.all_kwargs()))
+        return self.fn.run(*args, **self._with(config, kwargs))
+
+    def warmup(self, *args: Any, **kwargs: Any) -> list[Any]:
+        """Compile every configuration that is not pruned, and give the kernels."""
+        with self._tuning(args):
+            return [self.fn.warmup(*args, **self._with(config, kwargs)) for config in self.prune_configs(kwargs)]
+
+    def prune_configs(self, kwargs: dict[str, Any]) -> list[Config]:
+        """The configurations that `prune_configs_by` leaves, for the arguments in `nargs` and these keywords."""
+        configs = self.configs
+        if self.early_config_prune:
+            configs = list(self.early_config_prune(configs, self.nargs, **kwargs))
+        if self.perf_model:
+            most = self.configs_top_k
+            if isinstance(most, float) and most <= 1:
+                most = max(int(len(self.configs) * most), 1)
+            if not isinstance(most, int):
+                raise TypeError(f"top_k is a number of configurations, or a fraction of them, not {most!r}")
+            if len(configs) > most:
+                model, named = self.perf_model, {**(self.nargs or {}), **kwargs}
+                configs = sorted(configs, key=lambda config: model(**named | config.all_kwargs()))[:most]
+        if not configs:
+            raise LaunchError(f"pruning left {self.__name__} with no configuration", hint="keep at least one")
+        return configs
+
+    @functools.cached_property
+    def do_bench(self) -> Callable[..., Any]:
+        from tilewright.testing import do_bench
+
+        budgets = {"warmup": self.num_warmups, "rep": self.num_reps}
+        return self.own_bench or functools.partial(do_bench, **{k: v for k, v in budgets.items() if v is not None})
+
+    def _bench(self, *args: Any, config: Config, **kwargs: Any) -> Any:
+        """The median, 20th and 80th percentiles of one configuration's milliseconds, for subclasses that search."""
+        from tilewright.runtime.tuning.trial import Trial
+
+        return Trial(self, config, args, kwargs).bench()
+
+    def _key(self, named: Mapping[str, Any]) -> tuple[Any, ...]:
+        values = [named[name] for name in self.keys if name in named and name in self.arg_names]
+        dtypes = [_name_of(v.dtype) for name, v in named.items() if hasattr(v, "dtype") and name in self.arg_names]
+        return (*values, *dtypes)
+
+    def _with(self, config: Config, kwargs: dict[str, Any]) -> dict[str, Any]:
+        if twice := kwargs.keys() & config.kwargs.keys():
+            raise ValueError(f"{self.__name__} was given {', '.join(sorted(twice))}, which its configurations set too")
+        return config.all_kwargs() | kwargs
+
+    @contextlib.contextmanager
+    def _tuning(self, args: Sequence[Any]) -> Any:
+        with self._lock:
+            self.nargs = self._named(args, {})
+            try:
+                yield
+            finally:
+                self.nargs = None
+
+    def _choose(self, key: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Config:
+        from tilewright.runtime.tuning.search import search
+
+        with self._tuning(args):
+            if key in self.cache:  # another thread was first
+                return self.cache[key]
+            configs = self.prune_configs(kwargs)
+            if kwargs.get("warmup"):  # nothing may run
+                return configs[0]
+            start = time.perf_counter()
+            self.cache[key] = best = search(self, key, configs, args, kwargs)
+            self.bench_time = time.perf_counter() - start
+        if "1" in (os.environ.get("TILEWRIGHT_PRINT_AUTOTUNING"), os.environ.get("TRITON_PRINT_AUTOTUNING")):
+            print(f"{self.__name__}{key}: chose {best}, of {len(configs)}, in {self.bench_time:.2f} s")
+        return best
+
+    def _protect(self, named: dict[str, Any], reset_only: bool = False) -> None:
+        from tilewright.runtime.tuning.protection import snapshot, zero
+
+        zero(map(named.get, self.reset_to_zero))
+        self._restore = None if reset_only else snapshot(map(named.get, self.restore_value))
+
+    def _undo(self, named: dict[str, Any], exception: BaseException | None) -> None:
+        restore, self._restore = self._restore, None
+        if restore:
+            restore()
+
+
+_name_of = functools.lru_cache(maxsize=256)(str)
+
+
+def autotune(
+    configs: Sequence[Config],
+    key: Sequence[str],
+    prune_configs_by: Mapping[str, Any] | None = None,
+    reset_to_zero: Sequence[str] | None = None,
+    restore_value: Sequence[str] | None = None,
+    pre_hook: Hook | None = None,
+    post_hook: Hook | None = None,
+    warmup: float | None = None,
+    rep: float | None = None,
+    use_cuda_graph: bool = False,
+    do_bench: Callable[..., Any] | None = None,
+    cache_results: bool = True,
+) -> Callable[[Any], Autotuner]:
+    """Launch a kernel with the quickest of `configs`, chosen again for each value of the arguments named in `key`.
+
+    See docs/runtime.md for the other arguments, which are Triton's.
+    """
+    return lambda fn: Autotuner(
+        fn, fn.arg_names, configs, key, reset_to_zero, restore_value, pre_hook, post_hook, prune_configs_by,
+        warmup, rep, use_cuda_graph, do_bench, cache_results,
+    )  # fmt: skip

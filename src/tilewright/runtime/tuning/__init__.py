@@ -1,0 +1,1 @@
+"""The parts of the autotuner: the contest between configurations, the arguments' protection, and saved results."""
