@@ -1,0 +1,72 @@
+"""`python -m tilewright.debug.fuzz`: check a range of seeds, or files that an earlier run wrote."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import sys
+import tempfile
+import textwrap
+from collections import Counter
+from pathlib import Path
+
+from tilewright.debug.fuzz.running import OPTIMIZED, TOO_LARGE, Failure, check
+from tilewright.debug.fuzz.shrinking import shrink
+from tilewright.debug.fuzz.statements import generate
+from tilewright.debug.fuzz.worker import Worker
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser("python -m tilewright.debug.fuzz", description=__doc__)
+    parser.add_argument("files", nargs="*", type=Path, help="kernels to check again, in this process")
+    parser.add_argument(
+        "--target", default="cpu", help=f"cpu, sim:sm_80, sim:sm_90, or {OPTIMIZED} for the passes alone"
+    )
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--count", type=int, default=1000, help="how many kernels to check")
+    parser.add_argument("--keep", type=int, default=3, help="how many failures of each kind to shrink and write")
+    parser.add_argument("--output", type=Path, default=Path("fuzz-failures"), help="the folder for them")
+    parser.add_argument("--timeout", type=float, default=120, help="the seconds after which a kernel has hung")
+    options = parser.parse_args(arguments)
+    if options.files:
+        failures = {path: check(path, options.target) for path in options.files}
+        for path, failure in failures.items():
+            print(f"{path}: {': '.join(failure) if failure else 'agrees'}")
+        return any(failures.values())
+    with tempfile.TemporaryDirectory() as folder, contextlib.closing(Worker(Path(folder), options.timeout)) as worker:
+        return _search(worker, options)
+
+
+def _search(worker: Worker, options: argparse.Namespace) -> bool:
+    counts: Counter[str] = Counter()
+    for seed in range(options.first, options.first + options.count):
+        failure = worker.check(generate(seed).source(), options.target)
+        counts[kind := failure.kind if failure else "agree"] += 1
+        if failure and failure != TOO_LARGE:
+            is_kept = counts[kind] <= options.keep
+            print(f"seed {seed}: {kind}", _write_shrunk(worker, seed, failure, options) if is_kept else "", flush=True)
+        if counts.total() % 500 == 0:
+            print(f"{counts.total()} checked, {counts['agree']} agree", flush=True)
+    for kind, count in counts.most_common():
+        print(f"{count:6} {kind}")
+    return bool(counts.keys() - {"agree", TOO_LARGE.kind})
+
+
+def _write_shrunk(worker: Worker, seed: int, failure: Failure, options: argparse.Namespace) -> Path:
+    def fails_alike(source: str) -> bool:
+        found = worker.check(source, options.target)
+        return found is not None and found.kind == failure.kind
+
+    case = generate(seed)
+    source = (case if failure.kind == "hang" else shrink(case, lambda smaller: fails_alike(smaller.source()))).source()
+    failure = worker.check(source, options.target) or failure
+    verdict = "fails too" if worker.check(source, OPTIMIZED) else "agrees"
+    heading = f"On {options.target}: {failure.detail.rstrip()}\nThe optimised IR, interpreted, {verdict}."
+    options.output.mkdir(parents=True, exist_ok=True)
+    path = options.output / f"{options.target.replace(':', '-')}-{seed}.py"
+    path.write_text(f"{textwrap.indent(heading, '# ', lambda line: True)}\n{source}")
+    return path
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,125 @@
+"""Runs the kernel of a generated file on the reference interpreter and on a target, and compares every array."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import os
+import re
+import runpy
+import sys
+import traceback
+import zlib
+from pathlib import Path
+from typing import Any, NamedTuple
+from unittest import mock
+
+import ml_dtypes
+import numpy as np
+
+from tilewright.debug.fuzz.tree import ArraySpec
+from tilewright.debug.interpreter import interpret
+from tilewright.debug.interpreter.numbers import Array
+from tilewright.errors import OutOfResources, TilewrightError
+
+OPTIMIZED = "optimized"  # stands for the interpreter on the IR that the common passes leave
+TOLERANCE = 1e-5  # relative and absolute, for the arrays named `near`; all others must be equal
+_SPECIAL = (0.0, -0.0, np.inf, -np.inf, np.nan, 0.5, 1e30, -1e-40, 65520.0, 2.0**31, -(2.0**63))
+
+
+class Failure(NamedTuple):
+    kind: str  # equal for failures that probably have one cause
+    detail: str
+
+
+# Not a fault: the kernel needs more shared memory than the target has.
+TOO_LARGE = Failure("too large", "")
+
+
+def check(path: Path, target: str) -> Failure | None:
+    names = runpy.run_path(str(path))
+    try:
+        expected = _run(names, "interpret")
+    except Exception as error:
+        return _describe(error, "the reference")
+    try:
+        found = _run(names, target)
+    except OutOfResources:
+        return TOO_LARGE
+    except Exception as error:
+        return _describe(error, target)
+    for name, array in expected.items():
+        if (wrong := np.flatnonzero(_differs(found[name], array, name.startswith("near")))).size:
+            first = wrong[:8]
+            detail = f"{wrong.size} of {array.size} elements of {name} differ: at {first}"
+            return Failure("wrong values", f"{detail}, {found[name][first]} should be {array[first]}")
+    return None
+
+
+def _describe(error: Exception, where: str) -> Failure:
+    cause = error.__cause__ or error
+    frame = traceback.extract_tb(cause.__traceback__)[-1]
+    message = error.message if isinstance(error, TilewrightError) else ""
+    gist = " ".join(re.findall(r"\b[a-z_]{3,}\b", message)[:8])
+    kind = f"{type(cause).__name__} on {where} in {Path(frame.filename).stem}.{frame.name}: {gist}"
+    return Failure(kind, "".join(traceback.format_exception(cause, limit=-4)))
+
+
+def _run(names: dict[str, Any], target: str) -> dict[str, Array]:
+    arrays: dict[str, Array] = {}
+    for name, fields in names["ARRAYS"].items():
+        spec = ArraySpec(*fields)
+        arrays[name] = arrays[spec.view_of][spec.offset :] if spec.view_of else _guarded(_numbers(name, spec))
+    arguments = arrays | names["SCALARS"]
+    settings = {"TILEWRIGHT_TARGET": "interpret" if target == OPTIMIZED else target, "TILEWRIGHT_ON_SPILL": "ignore"}
+    with mock.patch.dict(os.environ, settings):
+        kernel = names["kernel"].run(**arguments, **names["OPTIONS"], grid=names["GRID"], warmup=target == OPTIMIZED)
+    if target == OPTIMIZED:
+        _interpret_optimized(kernel.compilation, names["GRID"], arguments)
+    return arrays
+
+
+def _interpret_optimized(compilation: Any, grid: tuple[int, ...], arguments: dict[str, Any]) -> None:
+    from tilewright.compiler.pipeline import optimize
+    from tilewright.passes.runner import Runner
+
+    module = compilation.module()
+    optimize(module, Runner(compilation.options))
+    interpret(module, grid, [arguments[name] for name, _ in compilation.parameters])
+
+
+@np.errstate(all="ignore")
+def _numbers(name: str, spec: ArraySpec) -> Array:
+    rng = np.random.default_rng(zlib.crc32(name.encode()))
+    dtype = np.dtype(getattr(ml_dtypes, spec.dtype, spec.dtype))
+    if dtype.kind == "b":
+        return rng.random(spec.length) < 0.5
+    if spec.bound is not None:
+        return rng.integers(0 if dtype.kind == "u" else -spec.bound, spec.bound + 1, spec.length).astype(dtype)
+    if dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        anything = rng.integers(limits.min, limits.max, spec.length, dtype.type, endpoint=True)
+        edges = rng.choice(np.array([limits.min, limits.max, 0, 1, 2, 3, 7], dtype), spec.length)
+        return np.where(rng.random(spec.length) < 0.3, edges, anything)
+    usual = rng.standard_normal(spec.length) * 10.0 ** rng.integers(-2, 4, spec.length)
+    return np.where(rng.random(spec.length) < 0.1, rng.choice(_SPECIAL, spec.length), usual).astype("f4").astype(dtype)
+
+
+def _guarded(array: Array) -> Array:
+    """A copy that ends where a forbidden page begins, so that reading past a mask crashes."""
+    if sys.platform == "win32":
+        return array
+    size = array.nbytes + -array.nbytes % mmap.PAGESIZE
+    pages = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8, array.nbytes, size - array.nbytes)
+    ctypes.CDLL(None).mprotect(ctypes.c_void_p(pages.ctypes.data + array.nbytes), ctypes.c_size_t(mmap.PAGESIZE), 0)
+    copy = pages.view(array.dtype)
+    copy[:] = array
+    return copy
+
+
+@np.errstate(all="ignore")
+def _differs(found: Array, expected: Array, is_inexact: bool) -> Array:
+    """Any NaN equals any other, and the zeros are equal: their sign depends on the order of a sum."""
+    if is_inexact:
+        return ~np.isclose(found, expected, TOLERANCE, TOLERANCE, equal_nan=True)
+    return (found != expected) & ((found == found) | (expected == expected))

@@ -1,0 +1,55 @@
+"""Checks kernels in another process, so that a crash or a hang is a finding like any other."""
+
+from __future__ import annotations
+
+import itertools
+import multiprocessing
+import os
+import shutil
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from tilewright.debug.fuzz.running import Failure, check
+
+
+class Worker:
+    def __init__(self, folder: Path, seconds: float) -> None:
+        """It keeps its files in `folder`, and takes a check that lasts `seconds` for a hang."""
+        self._folder = folder
+        self._seconds = seconds
+        self._start()
+
+    def _start(self) -> None:
+        self._connection, theirs = multiprocessing.Pipe()
+        self._process = multiprocessing.get_context("spawn").Process(target=_serve, args=(theirs, self._folder))
+        self._process.start()
+        theirs.close()
+
+    def check(self, source: str, target: str) -> Failure | None:
+        self._connection.send((source, target))
+        try:
+            if self._connection.poll(self._seconds):
+                return self._connection.recv()
+            failure = Failure("hang", f"no result in {self._seconds} seconds")
+        except EOFError:
+            self._process.join()
+            failure = Failure("crash", f"the process ended with status {self._process.exitcode}")
+        self.close()
+        self._start()
+        return failure
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.join()
+
+
+def _serve(connection: Connection, folder: Path) -> None:
+    cache = folder / "cache"
+    os.environ.update(TILEWRIGHT_CACHE_DIR=str(cache), TILEWRIGHT_VERIFY=os.environ.get("TILEWRIGHT_VERIFY", "1"))
+    for number in itertools.count():
+        source, target = connection.recv()
+        path = folder / f"kernel{number}.py"
+        path.write_text(source)
+        connection.send(check(path, target))
+        path.unlink()
+        shutil.rmtree(cache, ignore_errors=True)
