@@ -1,1 +1,155 @@
-"""What kernels call."""
+"""What kernels call. By custom it is imported as `tl`."""
+
+# ruff: noqa: F401
+from __future__ import annotations
+
+import importlib
+from builtins import slice, tuple
+from typing import Any
+
+from tilewright.language.arithmetic import abs, add, cdiv, clamp, maximum, minimum, mul, sub, umulhi, where
+from tilewright.language.assembly import inline_asm_elementwise
+from tilewright.language.blocks import (
+    advance,
+    load_tensor_descriptor,
+    make_block_ptr,
+    make_tensor_descriptor,
+    store_tensor_descriptor,
+    tensor_descriptor,
+)
+from tilewright.language.constants import PropagateNan, const, constexpr, constexpr_function
+from tilewright.language.diagnostics import (
+    assume,
+    device_assert,
+    device_print,
+    expect_zero,
+    max_constancy,
+    max_contiguous,
+    multiple_of,
+    static_assert,
+    static_print,
+)
+from tilewright.language.dtypes import (
+    bfloat16,
+    block_type,
+    dtype,
+    float8e4b8,
+    float8e4b15,
+    float8e4nv,
+    float8e5,
+    float8e5b16,
+    float16,
+    float32,
+    float64,
+    get_int_dtype,
+    int1,
+    int8,
+    int16,
+    int32,
+    int64,
+    pi32_t,
+    pointer_type,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+    void,
+)
+from tilewright.language.limits import MOST_ELEMENTS as TRITON_MAX_TENSOR_NUMEL
+from tilewright.language.loops import condition, range, static_range
+from tilewright.language.math import (
+    ceil,
+    cos,
+    div_rn,
+    erf,
+    exp,
+    exp2,
+    fdiv,
+    floor,
+    fma,
+    log,
+    log2,
+    rsqrt,
+    sigmoid,
+    sin,
+    sqrt,
+    sqrt_rn,
+)
+from tilewright.language.memory import (
+    atomic_add,
+    atomic_and,
+    atomic_cas,
+    atomic_load,
+    atomic_max,
+    atomic_min,
+    atomic_or,
+    atomic_poll,
+    atomic_store,
+    atomic_xchg,
+    atomic_xor,
+    debug_barrier,
+    load,
+    store,
+)
+from tilewright.language.products import dot, dot_scaled
+from tilewright.language.random import (
+    pair_uniform_to_normal,
+    philox,
+    philox_impl,
+    rand,
+    rand4x,
+    randint,
+    randint4x,
+    randn,
+    randn4x,
+    uint_to_uniform_float,
+)
+from tilewright.language.reductions import (
+    argmax,
+    argmin,
+    associative_scan,
+    cumprod,
+    cumsum,
+    histogram,
+    max,
+    min,
+    reduce,
+    reduce_or,
+    softmax,
+    sum,
+    xor_sum,
+)
+from tilewright.language.shapes import (
+    arange,
+    broadcast,
+    broadcast_to,
+    cat,
+    expand_dims,
+    flip,
+    full,
+    gather,
+    interleave,
+    join,
+    num_programs,
+    permute,
+    program_id,
+    ravel,
+    reshape,
+    split,
+    squeeze,
+    swizzle2d,
+    trans,
+    unsqueeze,
+    view,
+    zeros,
+    zeros_like,
+)
+from tilewright.language.sorting import bitonic_merge, sort, topk
+from tilewright.language.structures import aggregate, aggregate_replace
+from tilewright.language.tensors import cast, tensor, to_tensor
+
+
+def __getattr__(name: str) -> Any:
+    if name == "extra":
+        return importlib.import_module(f"{__name__}.extra")
+    raise AttributeError(f"module 'tl' has no attribute {name!r}")

@@ -39,5 +39,9 @@ def compilation() -> Compilation:
         ) from None
 
 
+def is_compiling() -> bool:
+    return ACTIVE.get(None) is not None
+
+
 def builder() -> Builder:
     return compilation().builder

@@ -70,10 +70,7 @@ class Dependencies:
         for cell, value in self._cells:
             if read_cell(cell) is not value:
                 return True
-        for container, items in self._containers:
-            if list(map(id, _contents(container))) != list(map(id, items)):
-                return True
-        return False
+        return any([*map(id, _contents(container))] != [*map(id, items)] for container, items in self._containers)
 
     def bindings(self) -> list[tuple[Any, Any, Any]] | None:
         """What `is_stale` compares: (dictionary, name, value) or (cell, MISSING, value). None if there is more."""

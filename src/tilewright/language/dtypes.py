@@ -204,7 +204,8 @@ float8e4b15, float8e4nv, float8e4b8, float8e5, float8e5b16 = map(dtype, dtype.FP
 float16, bfloat16, float32, float64 = map(dtype, dtype.STANDARD_FP_TYPES)
 pi32_t = pointer_type(int32)
 
-_DTYPES = {type: dtype(name) for name, type in _IR_TYPES.items()}
+_INTEGERS = (int1, int8, int16, int32, int64, uint8, uint16, uint32, uint64)
+_DTYPES = {scalar.ir: scalar for scalar in (*_INTEGERS, float8e4nv, float8e5, float16, bfloat16, float32, float64)}
 
 
 def dtype_of(type: ir.Type) -> dtype:

@@ -6,12 +6,13 @@ import ast
 import hashlib
 import inspect
 import linecache
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from types import CellType, ModuleType
 from typing import Any, NamedTuple
 
-from tilewright.language.constants import constexpr
+from tilewright.errors import CompilationError
+from tilewright.language.constants import constexpr, unwrap
 from tilewright.language.context import compilation
 from tilewright.language.dependencies import MISSING, Dependencies, Tracked, read_cell
 from tilewright.language.dtypes import dtype, parse_dtype
@@ -108,6 +109,16 @@ class KernelFunction(Tracked):
             for names in (self.do_not_specialize, self.do_not_specialize_on_alignment)
         ]
         return KernelParam(number, parameter.name, parameter.default, text, parse_dtype(annotation), *listed)
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """The value of each parameter in a call from a kernel."""
+        try:
+            bound = self.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            hint = f"it takes {', '.join(self.arg_names) or 'no arguments'}"
+            raise CompilationError(f"the call of {self.__name__} is wrong: {error}", hint=hint) from None
+        bound.apply_defaults()
+        return {name: unwrap(value) for name, value in bound.arguments.items()}
 
     @property
     def dependencies(self) -> Dependencies:

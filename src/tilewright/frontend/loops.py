@@ -1,0 +1,232 @@
+"""Translates loops. A `for` over a range becomes a counted loop, and one over anything else is unrolled."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterable
+from functools import reduce
+from typing import TYPE_CHECKING, Any
+
+from tilewright.errors import CompilationError
+from tilewright.frontend.assignments import assigned_names
+from tilewright.frontend.merging import Join, Mismatch, Unusable, Variables, in_type_of, is_same, leaves, map_leaves
+from tilewright.ir import ops
+from tilewright.ir.builder import Builder
+from tilewright.ir.graph import Block
+from tilewright.ir.types import Type, integer_type
+from tilewright.ir.values import Constant, Value, literal
+from tilewright.language import loops
+from tilewright.language.constants import unwrap
+from tilewright.language.dtypes import int32
+from tilewright.language.promotion import common_dtype
+from tilewright.language.shapes import item
+from tilewright.language.tensors import convert, describe, tensor, to_tensor
+
+if TYPE_CHECKING:
+    from tilewright.frontend.statements import Statements
+
+_LOCAL_TO_LOOP = Unusable("is set only inside a loop, which may not run at all", "give it a value before the loop")
+
+
+class Exits:
+    """Where `break` and `continue` lead."""
+
+    def __init__(self, builder: Builder) -> None:
+        self.broken = Join(builder, "after")
+        self.continued = Join(builder, "next")
+
+
+def translate_for(frame: Statements, node: ast.For) -> None:
+    items = frame.visit(node.iter)
+    frame.locate(node.iter)
+    if isinstance(items, loops.range):
+        _counted(frame, node, items)
+    elif isinstance(items, Iterable):
+        _unrolled(frame, node, items)
+    else:
+        raise CompilationError(f"a loop cannot run over {describe(items)}", hint="use range(...) or a tuple")
+
+
+def translate_while(frame: Statements, node: ast.While) -> None:
+    def enter(loop: _Loop) -> None:
+        condition, builder = frame.condition(node.test), frame.builder
+        if condition is not True:
+            body = builder.new_block("body")
+            builder.branch(to_tensor(condition).handle, body, loop.finish())
+            builder.move_to(body)
+
+    _Loop(frame, node, assigned_names([node.test, *node.body])).translate(enter)
+
+
+def _unrolled(frame: Statements, node: ast.For, items: Iterable[Any]) -> None:
+    exits = Exits(frame.builder)
+    for value in items:
+        if not frame.is_reachable:
+            break
+        exits.continued = Join(frame.builder, "next")
+        frame.assign(node.target, unwrap(value))
+        _run_body(frame, node, exits)
+    frame.run(node.orelse)
+    frame.resume_from(exits.broken)
+
+
+def _run_body(frame: Statements, node: ast.For | ast.While, exits: Exits) -> None:
+    frame.loops.append(exits)
+    frame.run(node.body)
+    frame.loops.pop()
+    frame.resume_from(exits.continued)
+
+
+def _counted(frame: Statements, node: ast.For, bounds: loops.range) -> None:
+    builder = frame.builder
+    values = [to_tensor(bound) for bound in (bounds.start, bounds.end, bounds.step)]
+    for value in values:
+        if value.numel > 1 or not value.dtype.is_int():
+            raise CompilationError(f"the bounds of a range must be integer scalars, not {describe(value)}")
+    type = reduce(common_dtype, [value.dtype for value in values])
+    type = int32 if type.is_bool() else type
+    start, stop, step = (convert(item(value), type).handle for value in values)
+    count = _trip_count(builder, start, stop, step, item(values[2]).handle)
+
+    def enter(loop: _Loop) -> None:
+        body = builder.new_block("body")
+        builder.op(ops.LOOP, (loop.counter, count), successors=(body, loop.finish()), **bounds.attrs)
+        builder.move_to(body)
+        index = builder.add(start, builder.mul(builder.cast(loop.counter, type.ir), step))
+        frame.assign(node.target, tensor(index, type))
+
+    _Loop(frame, node, assigned_names([node.target, *node.body]), count.type).translate(enter)
+
+
+def _trip_count(builder: Builder, start: Value, stop: Value, step: Value, written_step: Value) -> Value:
+    """`len(range(start, stop, step))`, without overflow. The step's own type tells its sign, and 0 gives 0."""
+    unsigned = integer_type(start.type.bits, signed=False)
+    is_falling = builder.lt(written_step, 0) if written_step.type.is_signed else Constant(integer_type(1), 0)
+    low, high = builder.select(is_falling, stop, start), builder.select(is_falling, start, stop)
+    stride = builder.cast(builder.select(is_falling, builder.unary(ops.NEG, step), step), unsigned)
+    span = builder.cast(builder.sub(builder.max(high, low), low), unsigned)
+    if literal(stride) == 1:
+        return span
+    if literal(stride) and start.type.is_signed and literal(low) is not None and literal(low) >= 0:
+        return builder.div(builder.add(span, literal(stride) - 1), stride)
+    runs = builder.and_(builder.ne(span, 0), builder.ne(stride, 0))
+    return builder.select(runs, builder.add(builder.div(builder.sub(span, 1), stride), 1), 0)
+
+
+class _Loop:
+    """A loop that runs at run time. Each tensor in a variable that it assigns becomes an argument of its header."""
+
+    def __init__(
+        self, frame: Statements, node: ast.For | ast.While, assigned: list[str], counter_type: Type | None = None
+    ) -> None:
+        self._frame = frame
+        self._node = node
+        self._assigned = assigned
+        self._counter_type = counter_type
+        self._location = frame.builder.location
+        self._before = frame.variables
+        self._finished: tuple[Block, Variables] | None = None
+
+    @property
+    def counter(self) -> Value:
+        return self._header.arguments[0]
+
+    def translate(self, enter: Callable[[_Loop], None]) -> None:
+        """`enter` builds the test, and moves to the body.
+
+        The body is built again if it changes a constexpr number, which must then be carried too, or the type of a
+        variable, which then has no value on entry.
+        """
+        frame, builder = self._frame, self._frame.builder
+        preheader, first_new = builder.block, len(builder.function.blocks)
+        returns = len(frame.returns.arrivals)
+        while not self._attempt(enter):
+            builder.function.remove_blocks(builder.function.blocks[first_new:])
+            preheader.terminator.erase()
+            builder.move_to(preheader)
+            frame.returns.forget_since(returns)
+            frame.is_reachable, builder.location = True, self._location
+        frame.is_reachable = self._finished is not None
+        if self._finished is not None:
+            block, variables = self._finished
+            builder.move_to(block)
+            frame.variables = dict.fromkeys(self._assigned, _LOCAL_TO_LOOP) | variables
+            frame.run(self._node.orelse)
+        frame.resume_from(self._exits.broken)
+
+    def finish(self) -> Block:
+        """The block that is reached when the test fails."""
+        self._finished = self._frame.builder.new_block("done"), dict(self._frame.variables)
+        return self._finished[0]
+
+    def _attempt(self, enter: Callable[[_Loop], None]) -> bool:
+        frame, builder = self._frame, self._frame.builder
+        self._header, self._exits, self._finished = builder.new_block("loop"), Exits(builder), None
+        initial: list[Value] = []
+        if self._counter_type:
+            self._header.add_argument(self._counter_type, "trip")
+            initial.append(Constant(self._counter_type, 0))
+
+        def carry(name: str, leaf: Any) -> Any:
+            if not isinstance(leaf, tensor):
+                return leaf
+            initial.append(leaf.handle)
+            return tensor(self._header.add_argument(leaf.handle.type, name), leaf.dtype)
+
+        names = [
+            name for name in self._assigned if name in self._before and not isinstance(self._before[name], Unusable)
+        ]
+        self._carried = {
+            name: map_leaves(lambda leaf, name=name: carry(name, leaf), self._before[name]) for name in names
+        }
+        frame.variables = self._before | self._carried
+        builder.jump(self._header, *initial)
+        builder.move_to(self._header)
+        enter(self)
+        _run_body(frame, self._node, self._exits)
+        builder.location = self._location
+        return not frame.is_reachable or self._go_round()
+
+    def _go_round(self) -> bool:
+        """Jump back to the header, unless what the loop starts with has to be revised."""
+        builder, variables = self._frame.builder, self._frame.variables
+        revised = {}
+        for name, carried in self._carried.items():
+            start = self._before[name]
+            try:
+                needed = map_leaves(_start_for, start, carried, variables.get(name, _LOCAL_TO_LOOP))
+                if any(a is not b for a, b in zip(leaves(start), leaves(needed), strict=True)):
+                    revised[name] = needed
+            except Mismatch as mismatch:
+                revised[name] = _changing(variables.get(name, _LOCAL_TO_LOOP), mismatch)
+        if revised:
+            self._before = self._before | revised
+            return False
+        passed = [builder.add(self.counter, 1)] if self._counter_type else []
+        for name, carried in self._carried.items():
+            pairs = zip(leaves(carried), leaves(variables[name]), strict=True)
+            passed += [in_type_of(argument, value) for argument, value in pairs if isinstance(argument, tensor)]
+        builder.jump(self._header, *passed)
+        return True
+
+
+def _start_for(start: Any, carried: Any, end: Any) -> Any:
+    """What a value must be on entering the loop, given what it has become after one iteration."""
+    if isinstance(carried, tensor):
+        in_type_of(carried, end)
+        return start
+    if is_same(start, end):
+        return start
+    if not isinstance(start, int | float) or not isinstance(end, int | float | tensor):
+        raise Mismatch(start, end)
+    model = to_tensor(end)
+    return tensor(in_type_of(model, start), model.dtype)
+
+
+def _changing(end: Any, mismatch: Mismatch) -> Unusable:
+    if isinstance(end, Unusable):
+        return end
+    return Unusable(
+        f"changes type in a loop: it is {mismatch.first} before it and {mismatch.second} after an iteration",
+        "a loop-carried variable keeps its type and shape; start it with tl.zeros or tl.full, or convert it with `.to`",
+    )

@@ -1,0 +1,166 @@
+"""Translates a function's body. A branch on a constexpr is decided here, and the other side is never looked at."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tilewright.errors import CompilationError
+from tilewright.frontend import loops, matching
+from tilewright.frontend.assignments import Assignments
+from tilewright.frontend.merging import Join, Mismatch, map_leaves
+from tilewright.language.diagnostics import device_assert
+from tilewright.language.tensors import constant, tensor
+
+Arm = tuple[Callable[[], Any], Sequence[ast.stmt]]  # what gives the condition, and the body
+_FELL_OFF: Any = object()
+
+
+class Statements(Assignments):
+    """One call of a kernel function."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.is_reachable = True
+        self.returns = Join(self.builder, "returned")
+        self.loops: list[loops.Exits] = []
+        self._is_kernel = False
+
+    def run_kernel(self) -> None:
+        self._is_kernel = True
+        self.run(self.function.source.tree.body)
+        if self.is_reachable:
+            self.builder.return_()
+
+    def run_inlined(self) -> Any:
+        call = self.builder.location
+        self.run(self.function.source.tree.body)
+        if self.is_reachable:
+            self._return(_FELL_OFF)
+        self.builder.location = call
+        values = self.returns.arrivals
+        if not values:
+            raise CompilationError(f"{self.function.__name__} never returns")
+        # As in Triton, a path that ends with no `return` gives an unspecified value like the others'.
+        model = next((value for value in values if value is not _FELL_OFF), None)
+        values[:] = [map_leaves(_zero, model) if value is _FELL_OFF else value for value in values]
+        try:
+            return self.returns.merge_value()
+        except Mismatch as mismatch:
+            raise CompilationError(
+                f"{self.function.__name__} returns {mismatch.first} on one path and {mismatch.second} on another",
+                hint="return one type and shape on every path, or branch on a constexpr",
+            ) from None
+
+    def run(self, body: Sequence[ast.stmt]) -> None:
+        self.builder.step()
+        for statement in body:
+            if not self.is_reachable:
+                break
+            self.locate(statement)
+            self.builder.step()
+            self.visit(statement)
+
+    def leave_for(self, join: Join) -> None:
+        """End the current path, if there is one, at a join."""
+        if self.is_reachable:
+            join.arrive(dict(self.variables))
+            self.is_reachable = False
+
+    def resume_from(self, join: Join) -> None:
+        """Go on where the current path, if there is one, meets those that reached a join."""
+        if join.arrivals:
+            self.leave_for(join)
+            self.variables, self.is_reachable = join.merge_variables(), True
+
+    def choose(self, arms: Sequence[Arm], otherwise: Sequence[ast.stmt]) -> None:
+        """Run the first arm whose condition holds. However many there are, they meet in one block."""
+        builder, join = self.builder, Join(self.builder, "endif")
+        for test, body in arms:
+            condition = test()
+            if isinstance(condition, tensor):
+                taken, passed, before = builder.new_block("then"), builder.new_block("else"), dict(self.variables)
+                builder.branch(condition.handle, taken, passed)
+                builder.move_to(taken)
+                self.run(body)
+                self.leave_for(join)
+                builder.move_to(passed)
+                self.variables, self.is_reachable = before, True
+            elif condition:
+                otherwise = body
+                break
+        self.run(otherwise)
+        self.resume_from(join)
+
+    def visit_If(self, node: ast.If) -> None:
+        chain = [node]
+        while len(rest := chain[-1].orelse) == 1 and isinstance(rest[0], ast.If):
+            chain.append(rest[0])
+        self.choose([(lambda test=link.test: self.condition(test), link.body) for link in chain], rest)  # type: ignore[misc]
+
+    def visit_Match(self, node: ast.Match) -> None:
+        matching.translate_match(self, node)
+
+    def visit_For(self, node: ast.For) -> None:
+        loops.translate_for(self, node)
+
+    def visit_While(self, node: ast.While) -> None:
+        loops.translate_while(self, node)
+
+    def visit_Break(self, node: ast.Break) -> None:
+        self.leave_for(self.loops[-1].broken)
+
+    def visit_Continue(self, node: ast.Continue) -> None:
+        self.leave_for(self.loops[-1].continued)
+
+    def visit_Return(self, node: ast.Return) -> None:
+        value = node.value and self.visit(node.value)
+        self.locate(node)
+        self._return(value)
+
+    def _return(self, value: Any) -> None:
+        if self._is_kernel:
+            self.builder.return_()
+        elif self.function.__name__ == "__init__":
+            self.returns.arrive(self.variables[self.function.arg_names[0]])
+        else:
+            self.returns.arrive(value)
+        self.is_reachable = False
+
+    def visit_Expr(self, node: ast.Expr) -> None:
+        self.visit(node.value)
+
+    def visit_Pass(self, node: ast.Pass) -> None:
+        pass
+
+    def visit_Assert(self, node: ast.Assert) -> None:
+        if self.translation.options.debug:
+            condition, message = self.visit(node.test), self.visit(node.msg) if node.msg else ast.unparse(node.test)
+            self.locate(node)
+            device_assert(condition, message)
+
+    def visit_Raise(self, node: ast.Raise) -> None:
+        error = node.exc and self.visit(node.exc)
+        self.locate(node)
+        raise CompilationError(
+            f"the kernel raises {error!r}",
+            hint="a `raise` stops the compilation unless a constexpr guards it; at run time use tl.device_assert",
+        )
+
+    def visit_With(self, node: ast.With) -> None:
+        managers = []
+        for clause in node.items:
+            managers.append(manager := self.visit(clause.context_expr))
+            entered = manager.__enter__()
+            if clause.optional_vars:
+                self.assign(clause.optional_vars, entered)
+        self.run(node.body)
+        if not self.is_reachable:
+            raise CompilationError("a `with` block cannot be left by `return`, `break` or `continue`")
+        for manager in reversed(managers):
+            manager.__exit__(None, None, None)
+
+
+def _zero(leaf: Any) -> Any:
+    return constant(0, leaf.dtype, leaf.shape) if isinstance(leaf, tensor) else leaf

@@ -1,0 +1,141 @@
+"""One compilation: the kernel's parameters, and the inlining of calls."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from tilewright.errors import CompilationError, Location, TilewrightError
+from tilewright.frontend.statements import Statements
+from tilewright.ir.builder import Builder
+from tilewright.ir.graph import Function, Module, Operation
+from tilewright.ir.values import Constant
+from tilewright.language.blocks import tensor_descriptor
+from tilewright.language.constants import like_tuple, unwrap
+from tilewright.language.context import ACTIVE
+from tilewright.language.dtypes import dtype_of, pointer_type
+from tilewright.language.function import KernelFunction
+from tilewright.language.limits import MOST_NESTED_CALLS, MOST_STEPS
+from tilewright.language.signature import Descriptor, Dynamic, Spec, Static
+from tilewright.language.tensors import known, tensor
+from tilewright.options import Options
+
+_PYTHON_FRAMES = 64 * MOST_NESTED_CALLS  # the walk is recursive
+
+
+def build_module(function: KernelFunction, arguments: Mapping[str, Spec], options: Options) -> Module:
+    """The tile IR of a kernel, given a spec for each of its parameters."""
+    translation = Translation(function.__name__, options)
+    with translation.active():
+        source = function.source
+        translation.builder.location = Location(source.file, source.first_line, 0, function.__name__)
+        variables = {}
+        for param in function.params:
+            spec = arguments[param.name] if param.name in arguments else Static(param.default)
+            variables[param.name] = translation.parameter(param.name, spec, param.is_const)
+        Statements(translation, function, variables, None).run_kernel()
+    return translation.module
+
+
+class _CountingBuilder(Builder):
+    steps = 0
+
+    def step(self) -> None:
+        self.steps += 1
+        if self.steps > MOST_STEPS:
+            raise CompilationError(
+                f"a kernel is limited to {MOST_STEPS} operations and statements once it is unrolled",
+                hint="use `range` in place of `tl.static_range` or recursion",
+            )
+
+    def op(self, *args: Any, **kwargs: Any) -> Operation:
+        self.step()
+        return super().op(*args, **kwargs)
+
+
+class Translation:
+    """What the frames of one compilation share, and what the language makes its operations through."""
+
+    def __init__(self, name: str, options: Options) -> None:
+        self.module = Module([Function(name)])
+        self.builder = _CountingBuilder(self.module.kernel.entry)
+        self.options = options
+        self.combiners: dict[Any, Function] = {}
+        self._depth = 0
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Whatever goes wrong meanwhile is reported at the place in the kernel that was reached."""
+        token, frames = ACTIVE.set(self), sys.getrecursionlimit()  # type: ignore[arg-type]
+        sys.setrecursionlimit(frames + _PYTHON_FRAMES)
+        try:
+            yield
+        except TilewrightError as error:
+            error.location = error.location or self.builder.location
+            raise error.with_traceback(None) from error.__cause__
+        except RecursionError:
+            raise CompilationError("the kernel is nested too deeply", self.builder.location) from None
+        except Exception as error:
+            raise CompilationError(f"{type(error).__name__}: {error}", self.builder.location) from error
+        finally:
+            sys.setrecursionlimit(frames)
+            ACTIVE.reset(token)
+
+    def parameter(self, name: str, spec: Spec, is_const: bool = False) -> Any:
+        if isinstance(spec, Static):
+            return unwrap(spec.value)
+        if isinstance(spec, Dynamic):
+            return self._dynamic(name, spec, is_const)
+        if isinstance(spec, Descriptor):
+            base = self.parameter(name, spec.base, is_const)
+            shape, strides = self.parameter(f"{name}.shape", spec.shape), self.parameter(f"{name}.stride", spec.strides)
+            return tensor_descriptor(base, shape, strides, spec.block_shape, spec.padding)
+        labels = getattr(spec, "_fields", range(len(spec)))
+        items = zip(labels, spec, strict=True)
+        return like_tuple(spec, [self.parameter(f"{name}.{label}", item, is_const) for label, item in items])
+
+    def _dynamic(self, name: str, spec: Dynamic, is_const: bool) -> tensor:
+        type = (
+            pointer_type(dtype_of(spec.type.pointee), const=is_const) if spec.type.is_pointer else dtype_of(spec.type)
+        )
+        argument = self.module.kernel.entry.add_argument(type.ir, name)
+        if spec.divisibility > 1:
+            argument.facts["divisibility"] = spec.divisibility
+        if spec.disjoint:
+            argument.facts["disjoint"] = True
+        return tensor(Constant(type.ir, 1) if spec.is_one else argument, type)
+
+    def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        while not isinstance(function, KernelFunction):
+            if not hasattr(function, "run") or not hasattr(function, "fn"):
+                return unwrap(function(*args, **kwargs))
+            function = function.fn  # a kernel under an autotuner or heuristics
+        if self._depth == MOST_NESTED_CALLS:
+            raise CompilationError(
+                f"calls are limited to a depth of {MOST_NESTED_CALLS}",
+                _shortened(self.builder.location),
+                "calls are inlined, so recursion must end on a constexpr condition",
+            )
+        variables = function.bind(args, kwargs)
+        for param in function.params:
+            if param.is_constexpr:
+                variables[param.name] = known(variables[param.name])
+        caller = self.builder.location
+        self._depth += 1
+        result = Statements(self, function, variables, caller).run_inlined()
+        self._depth -= 1
+        self.builder.location = caller
+        return result
+
+
+def _shortened(location: Location | None) -> Location | None:
+    """A chain of calls with each place in it once."""
+    places = {}
+    while location:
+        places[location[:4]] = location
+        location = location.caller
+    for place in reversed(places.values()):
+        location = place._replace(caller=location)
+    return location

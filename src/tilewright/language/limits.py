@@ -1,0 +1,25 @@
+"""How large a kernel may be. Past a limit it is refused at once, where it would otherwise compile for minutes."""
+
+from __future__ import annotations
+
+import math
+
+from tilewright.errors import CompilationError
+
+MOST_ELEMENTS = 1 << 20  # in one tile
+MOST_AXES = 24
+MOST_STEPS = 60_000  # operations made plus statements visited, once loops are unrolled and calls inlined
+MOST_NESTED_CALLS = 64
+
+
+def check_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    if len(shape) > MOST_AXES:
+        raise CompilationError(f"a tile has at most {MOST_AXES} axes, and this one would have {len(shape)}")
+    if shape and min(shape) < 1:
+        raise CompilationError(f"a tile's sizes must be positive, but the shape is {list(shape)}")
+    if math.prod(shape) > MOST_ELEMENTS:
+        raise CompilationError(
+            f"a tile holds at most {MOST_ELEMENTS} elements, and one of shape {list(shape)} holds {math.prod(shape)}",
+            hint="use smaller blocks, and a loop or more programs",
+        )
+    return shape

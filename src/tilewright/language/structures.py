@@ -1,0 +1,97 @@
+"""Objects with fields that hold run-time values. Control flow carries them field by field, as it does tuples."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable
+from types import MethodType
+from typing import Any, Self
+
+from tilewright.errors import CompilationError
+from tilewright.language.constants import unwrap
+from tilewright.language.dependencies import Dependencies, Tracked
+from tilewright.language.function import KernelFunction
+from tilewright.language.tensors import describe, tensor, to_tensor
+
+
+class Structure:
+    """Its fields are its instance attributes, and never change once it is made."""
+
+    def with_fields(self, fields: Iterable[tuple[str, Any]]) -> Self:
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self))
+        vars(copy).update(fields)
+        return copy
+
+
+class _Method(Tracked):
+    """A kernel function in a class, which binds to instances as a Python function does."""
+
+    def __init__(self, function: KernelFunction) -> None:
+        self.function = function
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self.function if instance is None else MethodType(self.function, instance)
+
+    def track(self, dependencies: Dependencies) -> str:
+        return dependencies.describe(self.function)
+
+
+class Aggregate(Structure):
+    _declared: dict[str, Any]  # each field's annotation
+    _initialize: Callable[..., Any] | None = None
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if self._initialize is None:
+            fields = self._bind(args, kwargs)
+        else:  # a kernel function leaves `self` as it is, and gives the finished object
+            fields = vars(self._initialize(*args, **kwargs) or self)
+        vars(self).update({name: self._checked(name, value) for name, value in fields.items()})
+        if missing := [name for name in self._declared if not hasattr(self, name)]:
+            raise CompilationError(f"{type(self).__name__} was given no value for {', '.join(missing)}")
+
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        fields = dict(zip(self._declared, args, strict=False))
+        if len(fields) < len(args) or fields.keys() & kwargs.keys():
+            raise CompilationError(f"{type(self).__name__} takes one value for each of {', '.join(self._declared)}")
+        given = fields | kwargs
+        defaults = {name: getattr(self, name) for name in self._declared if name not in given and hasattr(self, name)}
+        return given | defaults
+
+    def _checked(self, name: str, value: Any) -> Any:
+        if name not in self._declared:
+            raise CompilationError(f"{type(self).__name__} has no field {name}", hint="declare it with an annotation")
+        annotation, value = self._declared[name], unwrap(value)
+        kind = getattr(annotation, "__name__", str(annotation)).rpartition(".")[2]
+        if kind == "constexpr" and isinstance(value, tensor):
+            raise CompilationError(f"the field {name} is a constexpr, but was given {describe(value)}")
+        return to_tensor(value) if kind == "tensor" else value
+
+    def with_fields(self, fields: Iterable[tuple[str, Any]]) -> Self:
+        return super().with_fields((name, self._checked(name, value)) for name, value in fields)
+
+
+def aggregate(cls: type) -> type:
+    """Make a class with annotated fields usable in kernels. Its methods may be `@jit` functions."""
+    declared: dict[str, Any] = {}
+    members: dict[str, Any] = {}
+    for base in reversed(cls.__mro__[:-1]):
+        if base not in Aggregate.__mro__:
+            declared |= vars(base).get("_declared") or inspect.get_annotations(base)
+            members |= vars(base)
+    for name in ("__dict__", "__weakref__", "__annotations__"):
+        members.pop(name, None)
+    if "__init__" in members:
+        members["_initialize"] = members.pop("__init__")
+    members = {
+        name: _Method(member) if isinstance(member, KernelFunction) else member for name, member in members.items()
+    }
+    bases = tuple(base for base in cls.__bases__ if issubclass(base, Aggregate)) or (Aggregate,)
+    return type(cls.__name__, bases, members | {"_declared": declared, "__qualname__": cls.__qualname__})
+
+
+def aggregate_replace(instance: Aggregate, **changes: Any) -> Aggregate:
+    """A copy of an aggregate with some fields changed."""
+    if not isinstance(instance, Aggregate):
+        raise CompilationError(f"an aggregate is needed here, not {describe(instance)}")
+    return instance.with_fields(changes.items())
