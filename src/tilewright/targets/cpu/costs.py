@@ -24,6 +24,17 @@ def _own_cost(op: Operation) -> int:
     return 1 if op.kind.is_elementwise else _COSTLY
 
 
+def instructions_of(tile: Value) -> int:
+    """Roughly how much code a chunk of the tile takes on a nest's full path."""
+    op = tile.op
+    if op is None or tile.type.is_pointer or op.kind is ops.SPLAT:
+        return 0
+    if op.kind is ops.MATH:
+        return 20
+    narrows = tile.type.is_float and tile.type.bits < 32 and op.kind is not ops.LOAD
+    return 6 if narrows else 1
+
+
 class Costs:
     def __init__(self, function: Function, addresses: Addresses) -> None:
         self._addresses = addresses

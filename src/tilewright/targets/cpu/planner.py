@@ -13,9 +13,10 @@ becomes three nests: {load, reduce}, {load, exp, keep e, reduce} and {read e, di
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from tilewright.analysis.addresses import Addresses
+from tilewright.analysis.aliasing import Aliases
 from tilewright.analysis.views import view_of
 from tilewright.ir import ops
 from tilewright.ir.cfg import reverse_post_order
@@ -25,7 +26,7 @@ from tilewright.ir.values import Constant, Value, literal
 from tilewright.targets.cpu.cones import Cone, ConeFinder
 from tilewright.targets.cpu.costs import Costs, find_demands
 from tilewright.targets.cpu.ops import PACK
-from tilewright.targets.cpu.overlap import has_extent
+from tilewright.targets.cpu.overlap import has_extent, is_in_place, root_of
 from tilewright.targets.cpu.steps import Nest, Plan, Single, Step, squeeze, vector_axis
 from tilewright.targets.cpu.transpose import is_transposition
 
@@ -39,7 +40,7 @@ def plan_kernel(function: Function) -> Plan:
     homes: dict[Value, Step | None] = {}
     depths: dict[Value, int] = {}
     steps = {b: _BlockPlanner(b, addresses, costs, homes, depths).plan() for b in reverse_post_order(function)}
-    return Plan(steps, addresses, find_demands(function))
+    return Plan(steps, addresses, find_demands(function), list(function.ops(ops.LOAD)))
 
 
 def _permuted(value: Value) -> Value | None:
@@ -49,10 +50,16 @@ def _permuted(value: Value) -> Value | None:
 
 class _BlockPlanner:
     def __init__(
-        self, block: Block, addresses: Addresses, costs: Costs, homes: dict[Value, Step | None], depths: dict[Value, int]
+        self,
+        block: Block,
+        addresses: Addresses,
+        costs: Costs,
+        homes: dict[Value, Step | None],
+        depths: dict[Value, int],
     ) -> None:
         self.block = block
         self.addresses = addresses
+        self.aliases = Aliases(block.function)
         self.costs = costs
         self.homes = homes  # None for block arguments
         self.depths = depths
@@ -273,7 +280,8 @@ class _BlockPlanner:
         for value in alongside:
             if value not in self.homes:
                 self._settle_in(value, nest)
-        if nest.loads and shape != (1,):
+        nest.checked_loads = self._may_overlap(op, nest.loads)
+        if nest.checked_loads:
             nest.staging = Value(op.operands[1].type)
             nest.writes[nest.staging] = False
             for value in self._address_cone(op).kept:
@@ -284,10 +292,19 @@ class _BlockPlanner:
     def _address_cone(self, store: Operation) -> Cone:
         return self._cone([store.operands[0], store.operands[2]], store)
 
-    def _can_check_overlap(self, store: Operation, loads: list[Operation]) -> bool:
+    def _may_overlap(self, store: Operation, loads: Iterable[Operation]) -> list[Operation]:
         pointer = store.operands[0]
-        if pointer.type.size == 1:
+        aliased = [
+            load for load in loads if pointer.type.size > 1 and self.aliases.may_alias(pointer, load.operands[0])
+        ]
+        return [load for load in aliased if not is_in_place(store, load, self.addresses)]
+
+    def _can_check_overlap(self, store: Operation, loads: list[Operation]) -> bool:
+        pointer, loads = store.operands[0], self._may_overlap(store, loads)
+        if not loads:
             return True
+        if any(root_of(load.operands[0]) is root_of(pointer) for load in loads):
+            return False  # the check would most likely fail, and two nests are quicker than staging
         stride = self.addresses.stride(pointer, vector_axis(pointer.type))
         if not stride or stride.step.constant != 1 or not all(has_extent(op, self.addresses) for op in [store, *loads]):
             return False

@@ -15,6 +15,7 @@ from tilewright.ir.types import I1, I64, Type, vector_of
 from tilewright.ir.values import Constant, Value, identity, literal
 
 Arm = Callable[[], Sequence[Value] | None]
+Position = int | Value  # a coordinate in a tile; as a value it is an i64
 
 
 class _Scope(NamedTuple):
@@ -94,7 +95,12 @@ class ScopedBuilder(Builder):
         return super().choose(condition, scoped(taken, likely is False), scoped(otherwise, likely is True), **attrs)
 
     def repeat(
-        self, start: Value | int, end: Value | int, step: int, body: Callable[..., Sequence[Value] | None], *state: Value
+        self,
+        start: Value | int,
+        end: Value | int,
+        step: int,
+        body: Callable[..., Sequence[Value] | None],
+        *state: Value,
     ) -> Sequence[Value]:
         """`for index in range(start, end, step): state = body(index, *state)`, which must run at least once."""
         first, last = as_value(start, I64), as_value(end, I64)
@@ -121,6 +127,18 @@ class ScopedBuilder(Builder):
         self.move_to(done)
         return updated[1:]
 
+    def advance(self, position: Position, by: Position, times: int = 1) -> Position:
+        if isinstance(position, int) and isinstance(by, int):
+            return position + by * times
+        result = self.add(position_value(position), self.mul(position_value(by), times))
+        return result.value if isinstance(result, Constant) else result
+
+    def element_address(self, base: Value, at: Sequence[Position], strides: Sequence[int]) -> Value:
+        """One axis at a time, so that each sum is made in its own loop."""
+        for position, stride in zip(at, strides, strict=True):
+            base = self.addptr(base, self.mul(position_value(position), stride))
+        return base
+
     def spread(self, value: Value, width: int) -> Value:
         """A scalar in each of `width` lanes; a vector as it is."""
         return self.splat(value, vector_of(width, value.type.element))
@@ -130,6 +148,13 @@ class ScopedBuilder(Builder):
             return vector
         return self.shuffle(vector, vector, range(start, start + width))
 
+    def joined(self, vectors: Sequence[Value]) -> Value:
+        """Vectors of one type end to end. Their number is a power of two."""
+        while len(vectors) > 1:
+            lanes = range(2 * vectors[0].type.size)
+            vectors = [self.shuffle(*pair, lanes) for pair in zip(vectors[::2], vectors[1::2], strict=True)]
+        return vectors[0]
+
     def all_of(self, conditions: Sequence[Value]) -> Value:
         result: Value = Constant(I1, 1)
         for condition in conditions:
@@ -137,9 +162,13 @@ class ScopedBuilder(Builder):
         return result
 
     def every_lane(self, mask: Value) -> Value:
-        if not mask.type.shape:
-            return mask
+        if not mask.type.shape or literal(mask) is not None:
+            return self.extract(mask, 0) if mask.type.shape else mask
         return self.op(ops.EXTERN, (mask,), (I1,), name=f"llvm.vector.reduce.and.v{mask.type.size}i1", pure=True).result
+
+
+def position_value(position: Position) -> Value:
+    return as_value(position, I64)
 
 
 def iota(width: int, element: Type, step: int = 1) -> Value:

@@ -18,9 +18,8 @@ from tilewright.targets.cpu.abi import SCRATCH_ALIGNMENT
 from tilewright.targets.cpu.ops import PACK
 from tilewright.targets.cpu.steps import Plan, Single, Step
 
-# The last chunk of a tile may reach this many elements past its end. The gap also keeps tiles of power-of-two
-# sizes from starting in one cache set.
-_OVERRUN = 16
+# Keeps tiles of power-of-two sizes from starting in one cache set.
+_GAP = 64
 
 
 class Placement(NamedTuple):
@@ -36,14 +35,16 @@ def bytes_of(value: Value) -> int:
     type = value.type
     columns = type.shape[-1]
     padding = -columns % (panel_width(value) or 1)
-    size = (type.size // columns * (columns + padding) + _OVERRUN) * type.element_bytes
+    size = type.size // columns * (columns + padding) * type.element_bytes + _GAP
     return size + -size % SCRATCH_ALIGNMENT
 
 
 def place_tiles(function: Function, plan: Plan) -> Placement:
     conflicts = _conflicts(plan)
     affinities = _affinities(function, plan)
-    defined = [v for b, steps in plan.steps.items() for v in (*_tile_arguments(b), *(w for s in steps for w in s.writes))]
+    defined = [
+        v for b, steps in plan.steps.items() for v in (*_tile_arguments(b), *(w for s in steps for w in s.writes))
+    ]
     groups = {value: [value] for value in defined}
     for (first, second), _ in affinities.most_common():
         left, right = groups[first], groups[second]
@@ -60,11 +61,15 @@ def place_tiles(function: Function, plan: Plan) -> Placement:
     for value, group in groups.items():
         if value not in spans:
             size, start = max(map(bytes_of, group)), 0
-            for low, high in sorted({spans[other] for member in group for other in conflicts[member] if other in spans}):
+            for low, high in sorted(
+                {spans[other] for member in group for other in conflicts[member] if other in spans}
+            ):
                 if start + size > low:
                     start = max(start, high)
             spans.update(dict.fromkeys(group, (start, start + size)))
-    return Placement({value: start for value, (start, _) in spans.items()}, max((e for _, e in spans.values()), default=0))
+    return Placement(
+        {value: start for value, (start, _) in spans.items()}, max((e for _, e in spans.values()), default=0)
+    )
 
 
 def _tile_arguments(block: Block) -> list[Value]:
@@ -106,7 +111,9 @@ def _conflicts(plan: Plan) -> dict[Value, set[Value]]:
     for block, live in _live_out(plan).items():
         for step in reversed(plan.steps[block]):
             for written in step.writes:
-                separate(written, [*live, *step.writes, *(r for r in step.reads if not _may_overwrite(step, written, r))])
+                separate(
+                    written, [*live, *step.writes, *(r for r in step.reads if not _may_overwrite(step, written, r))]
+                )
             live = (live - step.writes.keys()) | step.reads.keys()
         for argument in _tile_arguments(block):
             separate(argument, [*live, *_tile_arguments(block)])

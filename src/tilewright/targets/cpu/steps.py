@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -37,6 +38,11 @@ class Nest(Step):
     sinks: list[Operation] = field(default_factory=list)  # reductions, scans, concatenations and effects, in order
     # Where a store goes first if it overlaps a load of the same nest; None if it needs no such check.
     staging: Value | None = None
+    checked_loads: list[Operation] = field(default_factory=list)  # those that it might overlap
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
     @property
     def accesses(self) -> list[Operation]:
@@ -49,6 +55,7 @@ class Plan:
     addresses: Addresses
     # For tiles whose elements matter only where a mask is true, that mask.
     demands: dict[Value, Value]
+    loads: list[Operation]
 
 
 def squeeze(type: Type) -> tuple[int, ...]:

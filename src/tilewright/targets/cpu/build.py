@@ -1,0 +1,54 @@
+"""The CPU's passes, in order, from optimised tile IR to machine code."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tilewright.ir import ops
+from tilewright.ir.graph import Function, Module
+from tilewright.ir.printer import print_module
+from tilewright.passes.cse import cse
+from tilewright.passes.dead_code import dead_code
+from tilewright.passes.hoist_invariants import hoist_invariants
+from tilewright.passes.runner import Runner
+from tilewright.passes.simplify import simplify
+from tilewright.targets.base import Build
+from tilewright.targets.cpu import prepare
+from tilewright.targets.cpu.dialect import CpuDialect
+from tilewright.targets.cpu.lower import lower
+from tilewright.targets.cpu.unit import VectorUnit
+from tilewright.targets.llvm import machine
+from tilewright.targets.llvm.emit import emit_llvm
+from tilewright.targets.numerics import narrow
+from tilewright.targets.numerics.math import expand_math
+
+
+def build(module: Module, runner: Runner, processor: machine.Processor, unit: VectorUnit) -> Build:
+    _prepare(module, runner, unit)
+    metadata: dict[str, Any] = {"vector_unit": unit.name}
+    runner.step("lower", module, lambda: metadata.update(lower(module, unit, runner)))
+
+    def expand_narrow_floats(function: Function) -> None:
+        narrow.expand_narrow_floats(function, narrow.HALF_CONVERSIONS if unit.converts_f16 else narrow.NOTHING)
+
+    runner.run(module, (dead_code, expand_math, expand_narrow_floats))
+    runner.stage("lanes", lambda: print_module(module))
+
+    target = machine.target_machine(processor)
+    text = emit_llvm(module, CpuDialect(processor.triple, str(target.target_data)), runner.options.enable_fp_fusion)
+    runner.stage("llvm", lambda: text)
+    runner.stage("asm", lambda: target.emit_assembly(machine.parse(text)))
+    return Build(bytes(target.emit_object(machine.parse(text))), metadata)
+
+
+def _prepare(module: Module, runner: Runner, unit: VectorUnit) -> None:
+    def widen_totals(function: Function) -> None:
+        for combine in prepare.widen_totals(function):
+            module.add(combine)
+
+    def pack_dots(function: Function) -> None:
+        prepare.pack_dots(function, unit)
+
+    runner.run(module, (prepare.drop_hints, prepare.scan_forward, widen_totals, prepare.orient_accesses))
+    if any(module.kernel.ops(ops.PERMUTE, ops.DOT)):
+        runner.run(module, (prepare.sink_permutes, simplify, pack_dots, hoist_invariants, cse, dead_code))

@@ -1,0 +1,91 @@
+"""Applies the combining function of a reduction or a scan to whole vectors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tilewright.ir import ops
+from tilewright.ir.clone import clone_blocks
+from tilewright.ir.cfg import reverse_post_order
+from tilewright.ir.graph import Function, Operation
+from tilewright.ir.types import integer_range, vector_of
+from tilewright.ir.values import Constant, Value
+from tilewright.targets.cpu.evaluate import apply
+from tilewright.targets.cpu.frame import Frame
+
+Chunks = Sequence[Value]  # one for each operand of the reduction
+
+_PLAIN = (ops.ADD, ops.MUL, ops.MIN, ops.MAX, ops.AND, ops.OR, ops.XOR)
+
+
+def plain_operation(combine: Function) -> Operation | None:
+    """The sum, product, extremum or bitwise operation that is all a combining function does."""
+    if len(combine.blocks) > 1 or len(combine.entry.ops) != 2 or len(combine.parameters) != 2:
+        return None
+    op, end = combine.entry.ops
+    is_plain = op.kind in _PLAIN and set(op.operands) == set(combine.parameters) and end.operands == op.results
+    return op if is_plain else None
+
+
+def _neutral(op: Operation) -> float:
+    type = op.result.type
+    if op.kind not in (ops.MIN, ops.MAX):
+        return {ops.ADD: -0.0, ops.MUL: 1, ops.AND: -1}.get(op.kind, 0)
+    if not type.is_float:
+        return integer_range(type)[op.kind is ops.MIN]
+    if not op.attrs.get("propagate_nan"):
+        return math.nan
+    return math.inf if op.kind is ops.MIN else -math.inf
+
+
+class Combiner:
+    def __init__(self, frame: Frame, function: Function) -> None:
+        self._frame = frame
+        self._function = function
+        self.plain = plain_operation(function)
+        self.takes_vectors = len(function.blocks) == 1 and all(op.kind.is_elementwise for op in function.entry.ops[:-1])
+
+    def initial(self, width: int) -> list[Value]:
+        """What to start from: the neutral element, or where none is known a value that `onto` passes over."""
+        number = _neutral(self.plain) if self.plain else 0
+        return [Constant(vector_of(width, type), number) for type in self._function.result_types]
+
+    def onto(self, total: Chunks, new: Chunks, is_first: Value) -> Chunks:
+        """Combine with a total that began as `initial`."""
+        combined = self(total, new)
+        return combined if self.plain else self.unless_first(is_first, new, combined)
+
+    def unless_first(self, is_first: Value, new: Chunks, combined: Chunks) -> Chunks:
+        return [self._frame.b.select(is_first, *pair) for pair in zip(new, combined, strict=True)]
+
+    def __call__(self, earlier: Chunks, later: Chunks) -> Chunks:
+        b = self._frame.b
+        if not self.takes_vectors:
+            return b.call(self._callable(), *earlier, *later)
+        values: dict[Value, Value] = dict(zip(self._function.parameters, (*earlier, *later), strict=True))
+        *body, end = self._function.entry.ops
+        for op in body:
+            values[op.result] = apply(b, op, [values.get(operand, operand) for operand in op.operands])
+        return [b.spread(values.get(result, result), later[0].type.size) for result in end.operands]
+
+    def fold(self, chunks: Chunks, width: int) -> Chunks:
+        """Combine lanes with each other until `width` are left. It must be 1, or divide theirs by a power of two."""
+        b, odd_lanes = self._frame.b, []
+        while (size := chunks[0].type.size) > width:
+            half = size // 2
+            if size % 2:
+                odd_lanes.append([b.extract(chunk, size - 1) for chunk in chunks])
+            chunks = self([b.part(chunk, 0, half) for chunk in chunks], [b.part(chunk, half, half) for chunk in chunks])
+        for lane in odd_lanes:
+            chunks = self(chunks, lane)
+        return chunks
+
+    def _callable(self) -> Function:
+        source, helpers = self._function, self._frame.helpers
+        if source not in helpers:
+            copy = Function("combine", [parameter.type for parameter in source.parameters], source.result_types)
+            mapping = {source.entry: copy.entry, **dict(zip(source.parameters, copy.parameters, strict=True))}
+            clone_blocks(reverse_post_order(source), copy, mapping)
+            helpers[source] = self._frame.module.add(copy)
+        return helpers[source]

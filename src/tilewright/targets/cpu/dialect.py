@@ -1,0 +1,49 @@
+"""Where LLVM for a CPU differs from the shared emitter's."""
+
+from __future__ import annotations
+
+from tilewright.ir import ops
+from tilewright.ir.graph import Function, Operation
+from tilewright.ir.types import F64
+from tilewright.ir.values import literal
+from tilewright.targets.cpu.ops import FENCE_STREAMS, TEXT
+from tilewright.targets.llvm import arithmetic
+from tilewright.targets.llvm.dialect import Dialect
+from tilewright.targets.llvm.writer import Writer
+
+
+def _divide(w: Writer, op: Operation) -> str:
+    """No processor divides vectors of integers, but doubles hold every 32-bit quotient exactly enough to truncate."""
+    dividend, divisor = op.operands
+    type = dividend.type
+    if not type.shape or type.is_float or not 1 < type.bits <= 32 or literal(divisor) is not None:
+        return arithmetic.divide(w, op)
+    integers, doubles, sign = w.type(type), w.type(type.with_element(F64)), "s" if type.is_signed else "u"
+    safe = arithmetic.safe_divisor(w, op)
+    left, right = (w.value(f"{sign}itofp {integers} {operand} to {doubles}") for operand in (w.operand(dividend), safe))
+    quotient = w.value(f"fpto{sign}i {doubles} {w.value(f'fdiv {doubles} {left}, {right}')} to {integers}")
+    if op.kind is ops.DIV:
+        return quotient
+    return w.value(f"sub {w.typed(dividend)}, {w.value(f'mul {integers} {quotient}, {safe}')}")
+
+
+def _fence_streams(w: Writer, op: Operation) -> None:
+    if w.dialect.triple.startswith("x86"):
+        w.call("llvm.x86.sse.sfence", "void")
+    else:
+        w.effect("fence release")
+
+
+class CpuDialect(Dialect):
+    def __init__(self, triple: str, data_layout: str) -> None:
+        handlers = {
+            ops.DIV: _divide,
+            ops.REM: _divide,
+            FENCE_STREAMS: _fence_streams,
+            TEXT: lambda w, op: w.string(op.attrs["text"]),
+        }
+        super().__init__(triple, data_layout, handlers)
+
+    def function_header(self, writer: Writer, function: Function, prototype: str) -> str:
+        # Without this, x86 splits vectors wider than 256 bits on processors that prefer to.
+        return f'{super().function_header(writer, function, prototype)} "min-legal-vector-width"="512"'

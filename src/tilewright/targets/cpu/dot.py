@@ -1,0 +1,128 @@
+"""`dot` as a micro-kernel that keeps a block of the result in registers.
+
+The right side is packed in panels a few registers wide. One panel stays in the first-level cache while all the rows of
+the left side pass it, each element of which is broadcast to meet a row of the panel.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tilewright.ir.types import Type, vector_of
+from tilewright.ir.values import Constant, Value
+from tilewright.targets.cpu.frame import Frame, dense_strides
+from tilewright.targets.cpu.scoped import Position, position_value
+from tilewright.targets.cpu.scratch import panel_width
+from tilewright.targets.cpu.steps import Single
+from tilewright.targets.cpu.unit import VectorUnit
+
+_UNROLLING = 4
+
+
+def choose_panel_width(unit: VectorUnit, result: Type) -> int:
+    """A power of two. With few rows, a panel is wider, so that there are still enough independent sums."""
+    rows, columns = result.shape[-2:]
+    vectors = max(unit.dot_vectors, 1 << max(unit.dot_rows * unit.dot_vectors // rows, 1).bit_length() - 1)
+    return min(vectors * unit.lanes(result.element), 1 << (columns - 1).bit_length())
+
+
+def packed_address(frame: Frame, packed: Value, at: Sequence[Position]) -> Value:
+    b, width = frame.b, panel_width(packed)
+    assert width is not None
+    depth, columns = packed.type.shape[-2:]
+    *batch, row, column = at
+    panel, within = b.shr(position_value(column), width.bit_length() - 1), b.and_(position_value(column), width - 1)
+    strides = [depth * (columns + -columns % width)] * len(batch) + [width, depth * width, 1]
+    return b.element_address(frame.buffer(packed), (*batch, row, panel, within), strides)
+
+
+def emit_dot(frame: Frame, step: Single) -> None:
+    shape = step.op.result.type.shape
+    dot = _Dot(frame, step)
+    if len(shape) == 2:
+        dot.matrix(())
+    else:
+        frame.b.repeat(0, shape[0], 1, lambda batch: dot.matrix((batch,)))
+
+
+def _row_blocks(rows: int, most: int) -> list[tuple[int, int]]:
+    """(count, height) for blocks of nearly one height: a short last block would have too few sums in flight."""
+    blocks = -(-rows // most)
+    height, taller = divmod(rows, blocks)
+    return [(count, size) for count, size in ((taller, height + 1), (blocks - taller, height)) if count]
+
+
+class _Dot:
+    def __init__(self, frame: Frame, step: Single) -> None:
+        self.frame, self.b = frame, frame.b
+        left, self.right, self.given = step.op.operands
+        self.result = step.op.result
+        self.left_strides = dense_strides(left.type.shape)
+        if left not in step.reads:  # a permutation, which is read in place
+            assert left.op is not None
+            order, (left,) = left.op.attrs["order"], left.op.operands
+            self.left_strides = [dense_strides(left.type.shape)[axis] for axis in order]
+        self.left = left
+
+    def matrix(self, batch: Sequence[Position]) -> None:
+        columns, width = self.result.type.shape[-1], panel_width(self.right)
+        assert width is not None
+        whole = columns - columns % width
+        if whole:
+            self.b.repeat(0, whole, width, lambda column: self._panel(batch, column, width))
+        if whole < columns:
+            self._panel(batch, whole, columns - whole)
+
+    def _panel(self, batch: Sequence[Position], column: Position, width: int) -> None:
+        unit, start = self.frame.unit, 0
+        vectors = -(-width // unit.lanes(self.result.type.element))
+        for count, height in _row_blocks(
+            self.result.type.shape[-2], max(unit.dot_rows * unit.dot_vectors // vectors, 1)
+        ):
+            end = start + count * height
+            self.b.repeat(start, end, height, lambda row: self._block(batch, row, column, height, width))  # noqa: B023
+            start = end
+
+    def _block(self, batch: Sequence[Position], row: Position, column: Position, height: int, width: int) -> None:
+        frame, b, element = self.frame, self.b, self.result.type.element
+        type, strides = vector_of(width, element), dense_strides(self.result.type.shape)
+        depth, panel_step = self.right.type.shape[-2], panel_width(self.right) or 0
+        left = b.element_address(frame.buffer(self.left), (*batch, row), self.left_strides[:-1])
+        right = packed_address(frame, self.right, (*batch, 0, column))
+
+        def rows_of(tile: Value) -> list[Value]:
+            corner = b.element_address(frame.buffer(tile), (*batch, row, column), strides)
+            return [b.addptr(corner, k * strides[-2]) for k in range(height)]
+
+        def accumulate(count: int, at: Position, *sums: Value) -> Sequence[Value]:
+            lefts = b.element_address(left, (at,), self.left_strides[-1:])
+            rights = b.element_address(right, (at,), (panel_step,))
+            for k in range(count):
+                across = b.load(b.addptr(rights, k * panel_step), None, Constant(type, 0))
+                offsets = (r * self.left_strides[-2] + k * self.left_strides[-1] for r in range(height))
+                sums = tuple(
+                    self._multiply_add(b.spread(b.load(b.addptr(lefts, offset)), width), across, total)
+                    for offset, total in zip(offsets, sums, strict=True)
+                )
+            return sums
+
+        sums: Sequence[Value]
+        if isinstance(self.given, Constant) and self.given.value is not None:
+            sums = [Constant(type, self.given.value)] * height
+        else:
+            sums = [b.load(address, None, Constant(type, 0)) for address in rows_of(self.given)]
+        unrolled = depth - depth % _UNROLLING
+        if unrolled:
+            sums = b.repeat(0, unrolled, _UNROLLING, lambda at, *sums: accumulate(_UNROLLING, at, *sums), *sums)
+        if unrolled < depth:
+            sums = b.repeat(unrolled, depth, 1, lambda at, *sums: accumulate(1, at, *sums), *sums)
+        for address, total in zip(rows_of(self.result), sums, strict=True):
+            b.store(address, total)
+
+    def _multiply_add(self, left: Value, right: Value, total: Value) -> Value:
+        b = self.b
+        return (
+            b.fma(left, right, total)
+            if total.type.is_float and self.frame.unit.has_fma
+            else b.add(b.mul(left, right), total)
+        )

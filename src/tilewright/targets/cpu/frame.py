@@ -1,0 +1,78 @@
+"""What the parts of one kernel's lowering share: the builder, the scalars made so far, and the scratch memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from tilewright.ir import ops
+from tilewright.ir.graph import Function, Module, Operation
+from tilewright.ir.types import I1, I64, U8, PointerType, Type
+from tilewright.ir.values import Constant, Value
+from tilewright.passes.runner import Runner
+from tilewright.targets.cpu.abi import FAULT_SLOTS, SCRATCH_ALIGNMENT
+from tilewright.targets.cpu.scoped import ScopedBuilder
+from tilewright.targets.cpu.scratch import Placement
+from tilewright.targets.cpu.steps import Plan
+from tilewright.targets.cpu.unit import VectorUnit
+
+# Scratch holds the fault slots, then a dummy element, then the tiles, then a spare area.
+_DUMMY = 8 * FAULT_SLOTS
+_TILES = _DUMMY + SCRATCH_ALIGNMENT
+
+
+def held(element: Type) -> Type:
+    """The type in which scratch holds an element."""
+    return U8 if element is I1 else element
+
+
+def dense_strides(shape: Sequence[int]) -> list[int]:
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+class Frame:
+    def __init__(self, entry: Function, plan: Plan, placement: Placement, unit: VectorUnit, runner: Runner) -> None:
+        self.module = Module([entry])
+        self.b = ScopedBuilder(entry.entry)
+        self.plan = plan
+        self.unit = unit
+        self.runner = runner
+        self.offsets = {value: _TILES + offset for value, offset in placement.offsets.items()}
+        self.spare = self.scratch_bytes = _TILES + placement.size
+        self.scalars: dict[Value, Value] = {}
+        self.helpers: dict[object, Function] = {}
+        self.sites: list[dict[str, Any]] = []
+        self.grid: Sequence[Value] = ()  # of i64, as are the next two
+        self.program_ids: Sequence[Value] = ()
+        self.program: Value = Constant(I64, 0)
+        self.may_stream = False
+        self.has_streamed = False
+        self._scratch = entry.parameters[1]
+
+    def scalar(self, value: Value) -> Value:
+        return value if isinstance(value, Constant) else self.scalars[value]
+
+    def address(self, offset: int, element: Type) -> Value:
+        return self.b.bitcast(self.b.addptr(self._scratch, Constant(I64, offset)), PointerType(held(element)))
+
+    def buffer(self, tile: Value) -> Value:
+        """The address of a tile's first element."""
+        return self.address(self.offsets[tile], tile.type.element)
+
+    def dummy(self, element: Type) -> Value:
+        """Where the masked-off lanes of a gather or a scatter go, so that they need no branches."""
+        return self.address(_DUMMY, element)
+
+    def reserve_spare(self, size: int) -> None:
+        self.scratch_bytes = max(self.scratch_bytes, self.spare + size)
+
+    def copy(self, to: Value, source: Value, size: int) -> None:
+        operands = to, source, Constant(I64, size), Constant(I1, 0)
+        self.b.op(ops.EXTERN, operands, (), name="llvm.memcpy.p0.p0.i64")
+
+    def add_site(self, op: Operation, **site: Any) -> int:
+        """Describe an operation to the runtime, and give the status that stands for a fault there."""
+        at = op.location
+        self.sites.append({"kind": op.kind.name, "location": at and [at.file, at.line, at.column, at.function], **site})
+        return len(self.sites)

@@ -1,0 +1,102 @@
+"""One chunk's loads and stores: contiguous, strided, or through a vector of pointers."""
+
+from __future__ import annotations
+
+from tilewright.ir.builder import Builder
+from tilewright.ir.graph import Function
+from tilewright.ir.types import I1, I64, PointerType, Type, vector_of
+from tilewright.ir.values import Constant, Value, literal
+from tilewright.targets.cpu.frame import Frame
+from tilewright.targets.cpu.scoped import ScopedBuilder, iota
+
+# Up to this step, loading the elements between the wanted ones too is quicker than loading one at a time.
+_WIDEST_SHUFFLED_STEP = 4
+
+
+def load_strided(b: ScopedBuilder, start: Value, step: Value, width: int, steady: bool = False) -> Value:
+    """Every lane is read. With a step of 0 the result is a scalar."""
+    element = start.type.pointee
+
+    def read(offset: Value | int, lanes: int) -> Value:
+        pointer, type = b.addptr(start, offset), vector_of(lanes, element)
+        return b.steady_load(pointer, type) if steady else b.load(pointer, None, Constant(type, 0))
+
+    def one_by_one() -> list[Value]:
+        return [b.vector([read(b.mul(step, lane), 1) for lane in range(width)])]
+
+    known = literal(step)
+    if known == 0 or width == 1:
+        return read(0, 1)
+    if known == 1:
+        return read(0, width)
+    if known is None:
+        return b.choose(b.eq(step, 1), lambda: [read(0, width)], one_by_one)[0]
+    if abs(known) > _WIDEST_SHUFFLED_STEP:
+        return one_by_one()[0]
+    # Two loads that overlap in the middle cover the span, and read nothing beyond its ends.
+    least, most = sorted((0, known * (width - 1)))
+    half = width if known == -1 else (abs(known) * width + 1) // 2
+    upper = most + 1 - half
+    wanted = (known * lane for lane in range(width))
+    lanes = [at - least if at - least < half else half + at - upper for at in wanted]
+    return b.shuffle(read(least, half), read(upper, half), lanes)
+
+
+def store_strided(b: ScopedBuilder, start: Value, step: Value, values: Value) -> None:
+    width, known = values.type.size, literal(step)
+
+    def whole() -> None:
+        b.store(start, values)
+
+    def one_by_one() -> None:
+        for lane in range(width):
+            b.store(b.addptr(start, b.mul(step, lane)), b.extract(values, lane))
+
+    if known == -1 and width > 1:
+        b.store(b.addptr(start, 1 - width), b.shuffle(values, values, range(width - 1, -1, -1)))
+    else:
+        b.choose(Constant(I1, 1) if width == 1 else b.eq(step, 1), whole, one_by_one)
+
+
+def consecutive(b: ScopedBuilder, pointers: Value) -> Value:
+    """Whether a vector of pointers turns out to be a plain run of elements."""
+    width = pointers.type.size
+    run = b.addptr(b.spread(b.extract(pointers, 0), width), iota(width, I64))
+    return b.every_lane(b.eq(pointers, run))
+
+
+def gather(b: Builder, pointers: Value, mask: Value, other: Value, dummy: Value) -> Value:
+    """Scalar loads beat the processors' own gathers on most of them, and exist for every element type."""
+    pointers = b.select(mask, pointers, b.splat(dummy, pointers.type))
+    loaded = b.vector([b.load(b.extract(pointers, lane)) for lane in range(pointers.type.size)])
+    return b.select(mask, loaded, other)
+
+
+def scatter(b: Builder, pointers: Value, mask: Value, values: Value, dummy: Value) -> None:
+    pointers = b.select(mask, pointers, b.splat(dummy, pointers.type))
+    for lane in range(pointers.type.size):
+        b.store(b.extract(pointers, lane), b.extract(values, lane))
+
+
+def call_gather(frame: Frame, pointers: Value, mask: Value, other: Value) -> Value:
+    """A gather out of line, for paths that are seldom taken: it is compiled only once."""
+    return frame.b.call(_helper(frame, other.type, False), pointers, mask, other, frame.dummy(other.type.element))[0]
+
+
+def call_scatter(frame: Frame, pointers: Value, mask: Value, values: Value) -> None:
+    frame.b.call(_helper(frame, values.type, True), pointers, mask, values, frame.dummy(values.type.element))
+
+
+def _helper(frame: Frame, type: Type, stores: bool) -> Function:
+    if (type, stores) not in frame.helpers:
+        pointer = PointerType(type.element)
+        parameters = type.with_element(pointer), type.with_element(I1), type, pointer
+        function = Function("scatter" if stores else "gather", parameters, () if stores else (type,))
+        b = Builder(function.entry)
+        if stores:
+            scatter(b, *function.parameters)
+            b.return_()
+        else:
+            b.return_(gather(b, *function.parameters))
+        frame.helpers[type, stores] = frame.module.add(function)
+    return frame.helpers[type, stores]

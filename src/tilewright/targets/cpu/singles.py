@@ -1,0 +1,116 @@
+"""Steps that are one operation and no nest: scalar work, printing, and moves within scratch."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Callable, Sequence
+
+from tilewright.ir import ops
+from tilewright.ir.kinds import OpKind
+from tilewright.ir.types import I1, I32, U8
+from tilewright.ir.values import Value
+from tilewright.targets.cpu.abi import PRINT_HOOK
+from tilewright.targets.cpu.dot import emit_dot
+from tilewright.targets.cpu.evaluate import Evaluator, index_in
+from tilewright.targets.cpu.frame import Frame, held
+from tilewright.targets.cpu.ops import PACK, TEXT
+from tilewright.targets.cpu.sinks import check
+from tilewright.targets.cpu.steps import Single
+from tilewright.targets.cpu.transpose import emit_transposition
+
+_KEPT_ATTRS = {ops.LOAD: ("volatile",), ops.STORE: ("volatile",)}
+
+
+def emit_single(frame: Frame, step: Single) -> None:
+    frame.b.location = step.op.location
+    if emit := _EMITTERS.get(step.op.kind):
+        with frame.b.scope():
+            emit(frame, step)
+        return
+    op = step.op
+    attrs = {key: attr for key, attr in op.attrs.items() if key in _KEPT_ATTRS.get(op.kind, op.attrs)}
+    copy = frame.b.op(op.kind, [frame.scalar(x) for x in op.operands], [x.type for x in op.results], **attrs)
+    for result, made in zip(op.results, copy.results, strict=True):
+        made.name = result.name
+        frame.scalars[result] = made
+
+
+def _size(tile: Value) -> int:
+    return tile.type.size * tile.type.element_bytes
+
+
+def move_tiles(frame: Frame, sources: Sequence[Value], targets: Sequence[Value]) -> None:
+    """Copy all at once. A move waits while its target holds what another has yet to read; a cycle takes the spare area."""
+    moves = [(frame.offsets[old], frame.offsets[new], _size(new)) for old, new in zip(sources, targets, strict=True)]
+    moves = [move for move in moves if move[0] != move[1]]
+    spare_used = 0
+
+    def copy(source: int, to: int, size: int) -> None:
+        frame.copy(frame.address(to, U8), frame.address(source, U8), size)
+
+    while moves:
+        free = (m for m in moves if not any(source < m[1] + m[2] and m[1] < source + n for source, _, n in moves))
+        if move := next(free, None):
+            moves.remove(move)
+            copy(*move)
+        else:
+            source, to, size = move = next(move for move in moves if move[0] < frame.spare)
+            moves[moves.index(move)] = frame.spare + spare_used, to, size
+            copy(source, frame.spare + spare_used, size)
+            spare_used += size
+            frame.reserve_spare(spare_used)
+
+
+def _grid_query(frame: Frame, step: Single) -> None:
+    answers = frame.program_ids if step.op.kind is ops.PROGRAM_ID else frame.grid
+    frame.scalars[step.op.result] = frame.b.cast(answers[step.op.attrs["axis"]], I32)
+
+
+def _to_scalar(frame: Frame, step: Single) -> None:
+    (tile,) = step.op.operands
+    frame.scalars[step.op.result] = Evaluator(frame, {}, 1).read(tile, index_in(tile.type, (), 0))
+
+
+def _concatenate(frame: Frame, step: Single) -> None:
+    b, result, axis = frame.b, step.op.result, step.op.attrs["axis"]
+    lengths = [math.prod(tile.type.shape[axis:]) for tile in step.op.operands]
+
+    def copy_slab(slab: Value) -> None:
+        for tile, length, start in zip(step.op.operands, lengths, (0, lengths[0]), strict=True):
+            to = b.element_address(frame.buffer(result), (slab, start), (sum(lengths), 1))
+            frame.copy(to, b.element_address(frame.buffer(tile), (slab,), (length,)), length * tile.type.element_bytes)
+
+    b.repeat(0, math.prod(result.type.shape[:axis]), 1, copy_slab)
+
+
+def _print(frame: Frame, step: Single) -> None:
+    b, op = frame.b, step.op
+    values = [(str(value.type.element), value.type.shape) for value in op.operands]
+    frame.add_site(op, message=op.attrs["prefix"], hex=bool(op.attrs.get("hex")), values=values)
+    for axis, program_id in enumerate(frame.program_ids):
+        b.store(frame.address(frame.spare + 4 * axis, I32), b.cast(program_id, I32))
+    end = data = frame.spare + 16
+    for value in op.operands:
+        to = frame.address(end, value.type.element)
+        if value.type.shape:
+            frame.copy(to, frame.buffer(value), _size(value))
+        else:
+            b.store(to, b.cast(frame.scalar(value), held(I1)) if value.type is I1 else frame.scalar(value))
+        end += _size(value) + -_size(value) % 8
+    frame.reserve_spare(end - frame.spare)
+    site = b.value(TEXT, (), frame.address(0, U8).type, text=json.dumps(frame.sites[-1]))
+    b.op(ops.EXTERN, (site, frame.address(frame.spare, I32), frame.address(data, U8)), (), name=PRINT_HOOK)
+
+
+_EMITTERS: dict[OpKind, Callable[[Frame, Single], None]] = {
+    ops.PROGRAM_ID: _grid_query,
+    ops.NUM_PROGRAMS: _grid_query,
+    ops.RESHAPE: _to_scalar,
+    ops.CONCAT: _concatenate,
+    ops.PRINT: _print,
+    ops.ASSERT: lambda frame, step: check(frame, step.op, frame.scalar(step.op.operands[0])),
+    ops.DOT: emit_dot,
+    ops.PERMUTE: emit_transposition,
+    PACK: emit_transposition,
+}

@@ -1,0 +1,82 @@
+"""Permutations that change which axis runs along the lanes, as shuffles of small blocks from scratch to scratch.
+
+Four registers are filled with quarters, such that a 4 x 4 transposition within each group of four lanes finishes the job.
+No shuffle crosses a 128-bit boundary, since those are the slow ones.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tilewright.ir import ops
+from tilewright.ir.graph import Operation
+from tilewright.ir.types import vector_of
+from tilewright.ir.values import Constant, Value
+from tilewright.targets.cpu.dot import packed_address
+from tilewright.targets.cpu.frame import Frame, dense_strides
+from tilewright.targets.cpu.ops import PACK
+from tilewright.targets.cpu.scoped import Position, ScopedBuilder
+from tilewright.targets.cpu.steps import Single, vector_axis
+
+_QUAD = 4
+
+
+def _axes(permute: Operation) -> tuple[int, int]:
+    """The axes of the result that are contiguous in the operand, and in the result."""
+    return permute.attrs["order"].index(vector_axis(permute.operands[0].type)), vector_axis(permute.result.type)
+
+
+def is_transposition(op: Operation) -> bool:
+    if op.kind is not ops.PERMUTE:
+        return False
+    along, across = _axes(op)
+    return along != across and all(op.result.type.shape[axis] % _QUAD == 0 for axis in (along, across))
+
+
+def emit_transposition(frame: Frame, step: Single) -> None:
+    b, result = frame.b, step.op.result
+    permute = step.op.operands[0].op if step.op.kind is PACK else step.op
+    assert permute is not None
+    (source,), shape = permute.operands, result.type.shape
+    along, across = _axes(permute)
+    source_strides = [dense_strides(source.type.shape)[axis] for axis in permute.attrs["order"]]
+    strides = dense_strides(shape)
+    width = min(max(frame.unit.lanes(frame.buffer(source).type.pointee), _QUAD), shape[across] & -shape[across], 16)
+    if step.op.kind is PACK:
+        width = min(width, step.op.attrs["width"])
+        strides[-2:] = step.op.attrs["width"], 1
+        if len(shape) == 3:
+            strides[0] = shape[1] * (shape[2] + -shape[2] % step.op.attrs["width"])
+    order = [*(axis for axis in range(len(shape)) if axis not in (along, across)), across, along]
+
+    def visit(positions: tuple[Position, ...]) -> None:
+        if len(positions) < len(order):
+            axis = order[len(positions)]
+            size = {across: width, along: _QUAD}.get(axis, 1)
+            b.repeat(0, shape[axis], size, lambda position: visit((*positions, position)))
+            return
+        start = b.element_address(frame.buffer(source), positions, [source_strides[axis] for axis in order])
+        if step.op.kind is PACK:
+            to = packed_address(frame, result, [positions[order.index(axis)] for axis in range(len(shape))])
+        else:
+            to = b.element_address(frame.buffer(result), positions, [strides[axis] for axis in order])
+        quad = Constant(vector_of(_QUAD, start.type.pointee), 0)
+        rows = [b.load(b.addptr(start, row * source_strides[across]), None, quad) for row in range(width)]
+        for k, column in enumerate(_transpose_quads(b, [b.joined(rows[k::_QUAD]) for k in range(_QUAD)])):
+            b.store(b.addptr(to, k * strides[along]), column)
+
+    visit(())
+
+
+def _transpose_quads(b: ScopedBuilder, rows: Sequence[Value]) -> list[Value]:
+    width = rows[0].type.size
+
+    def mix(first: Value, second: Value, pattern: Sequence[int]) -> Value:
+        """`pattern` picks from a group of `first` followed by the same group of `second`."""
+        groups = range(0, width, _QUAD)
+        return b.shuffle(
+            first, second, [group + pick % _QUAD + pick // _QUAD * width for group in groups for pick in pattern]
+        )
+
+    halves = [(mix(rows[0], rows[1], half), mix(rows[2], rows[3], half)) for half in ((0, 4, 1, 5), (2, 6, 3, 7))]
+    return [mix(*pair, pattern) for pair in halves for pattern in ((0, 1, 4, 5), (2, 3, 6, 7))]
