@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from tilewright.compiler.accesses import describe_accesses
 from tilewright.compiler.pipeline import optimize
 from tilewright.ir.graph import Module
@@ -16,8 +18,19 @@ def build_for(target: Target, module: Module, options: Options, record: Record |
     runner = Runner(options, record)
     runner.step("frontend", module, lambda: None)
     runner.stage("tile", lambda: print_module(module))
-    optimize(module, runner)
+    facts: dict[str, Any] = {}
+
+    def run_common_passes() -> None:
+        optimize(module, runner)
+        facts["accesses"] = describe_accesses(module.kernel)
+
+    if options.sanitize:
+        from tilewright.debug.sanitizer.instrument import sanitize
+
+        is_host = "num_warps" in target.ignored_options
+        facts["checks"] = sanitize(module, runner, run_common_passes, finds_races=is_host)
+    else:
+        run_common_passes()
     runner.stage("optimized", lambda: print_module(module))
-    accesses = describe_accesses(module.kernel)
     binary, metadata = target.compile(module, runner)
-    return Build(binary, {**metadata, "accesses": accesses})
+    return Build(binary, {**metadata, **facts})

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from tilewright.compiler import cache
 from tilewright.errors import CompilationError, InternalError, Location, TilewrightError
-from tilewright.ir.types import I1, U8, PointerType, Type
+from tilewright.ir.types import I1, I64, U8, U32, PointerType, Type
 from tilewright.language.dependencies import Dependencies
 from tilewright.language.signature import Descriptor, Dynamic, Spec, Static
 from tilewright.targets.base import Build, Target
@@ -50,7 +50,9 @@ class Compilation:
 
     @cached_property
     def parameter_types(self) -> list[Type]:
-        return [PointerType(U8) if part.type is PointerType(I1) else part.type for _, part in self.parameters]
+        """The sanitizer adds two: see `debug.sanitizer.table`."""
+        types = [PointerType(U8) if part.type is PointerType(I1) else part.type for _, part in self.parameters]
+        return [*types, PointerType(I64), PointerType(U32)] if self.options.sanitize else types
 
     @cached_property
     def key(self) -> str:
@@ -119,8 +121,8 @@ class Access:
 
     def __init__(self, read: bool = False, written: Any = None, narrowly: Any = None) -> None:
         self.is_read = read
-        self.is_written, self.written_at = written is not None, _location(written)
-        self.is_narrow, self.narrow_at = narrowly is not None, _location(narrowly)
+        self.is_written, self.written_at = written is not None, location_from(written)
+        self.is_narrow, self.narrow_at = narrowly is not None, location_from(narrowly)
 
 
 def _dynamic_parts(spec: Spec) -> Iterator[Dynamic]:
@@ -144,5 +146,5 @@ def _described(spec: Any) -> Any:
     return repr(spec)
 
 
-def _location(fields: list[Any] | None) -> Location | None:
-    return Location(*fields[:4], _location(fields[4])) if fields else None  # type: ignore[call-arg, arg-type]
+def location_from(fields: list[Any] | None) -> Location | None:
+    return Location(*fields[:4], location_from(fields[4])) if fields else None  # type: ignore[call-arg, arg-type]

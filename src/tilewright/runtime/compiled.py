@@ -68,7 +68,12 @@ class CompiledKernel:
     def load(self) -> Program:
         with compiler_lock:
             if self.program is None:
-                self.program = self.driver.load(self.compilation)
+                program = self.driver.load(self.compilation)
+                if self.compilation.options.sanitize:
+                    from tilewright.runtime.sanitized import SanitizedProgram
+
+                    program = SanitizedProgram(program, self.compilation, self.driver)
+                self.program = program
                 for observe in observers:
                     observe(self)
             return self.program

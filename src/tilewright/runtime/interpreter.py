@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from tilewright.debug.interpreter import Pointer, interpret
 from tilewright.ir.graph import Module
+from tilewright.passes.runner import Runner
 from tilewright.runtime.arrays import Array
 from tilewright.runtime.drivers import HOST_SHARED_BYTES, DeviceInfo
 from tilewright.runtime.grid import Grid
@@ -15,7 +16,6 @@ from tilewright.targets.base import Build
 
 if TYPE_CHECKING:
     from tilewright.compiler.compilation import Compilation
-    from tilewright.passes.runner import Runner
 
 
 class _NoTarget:
@@ -27,8 +27,12 @@ class _NoTarget:
 
 
 class _Interpreted:
-    def __init__(self, module: Module) -> None:
-        self._module = module
+    def __init__(self, compilation: Compilation) -> None:
+        self._module = compilation.module()
+        if compilation.options.sanitize:
+            from tilewright.debug.sanitizer.instrument import sanitize
+
+            self.checks = sanitize(self._module, Runner(compilation.options), lambda: None, finds_races=True)
 
     def launch(self, grid: Grid, arguments: Sequence[Array | int | float]) -> None:
         interpret(self._module, grid, [_pointer(value) if isinstance(value, Array) else value for value in arguments])
@@ -42,7 +46,7 @@ class InterpreterDriver:
     time = staticmethod(time_on_host)
 
     def load(self, compilation: Compilation) -> _Interpreted:
-        return _Interpreted(compilation.module())
+        return _Interpreted(compilation)
 
 
 def _pointer(array: Array) -> Pointer:

@@ -1,0 +1,91 @@
+"""Builds the code with which a program reports a fault and stops."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tilewright.debug.sanitizer import table
+from tilewright.ir import ops
+from tilewright.ir.builder import Builder
+from tilewright.ir.graph import Function, Module, Operation
+from tilewright.ir.kinds import Effect, OpKind
+from tilewright.ir.rules import anything
+from tilewright.ir.types import I1, I32, I64, U32, PointerType, Type, integer_range, tile_of
+from tilewright.ir.values import Constant, Value
+
+# Holds its operands, and its place among the effects, while passes run. It becomes a branch only after them.
+PENDING_CHECK = OpKind("sanitizer.check", 1, 0, anything, Effect.ORDER)
+
+MASK_POSITIONS = {ops.LOAD: 1, ops.STORE: 2, ops.ATOMIC: 2, ops.CAS: 3}
+
+Check = dict[str, Any]  # `kind`, `access` and `location`, as JSON can hold them
+
+
+class Faults:
+    """Gives a kernel the sanitizer's parameters, and lists its checks."""
+
+    def __init__(self, module: Module) -> None:
+        self.checks: list[Check] = []
+        self._module = module
+        self._combiners: dict[tuple[OpKind, Type], Function] = {}
+        self._read: dict[int, Value] = {}
+        self.table = module.kernel.entry.add_argument(PointerType(I64), "sanitizer_table")
+        self.cells = module.kernel.entry.add_argument(PointerType(U32), "sanitizer_cells")
+        self.table.facts["disjoint"] = self.cells.facts["disjoint"] = True
+
+    def fold(self, builder: Builder, kind: OpKind, value: Value) -> Value:
+        """All of a value's elements, combined."""
+        element = value.type.element
+        if value.type.shape and (kind, element) not in self._combiners:
+            combiner = Function(f"sanitizer_{kind.name}", (element, element), (element,))
+            inside = Builder(combiner.entry)
+            inside.return_(inside.binary(kind, *combiner.parameters))
+            self._combiners[kind, element] = self._module.add(combiner)
+        while shape := value.type.shape:
+            combine = self._combiners[kind, element]
+            value = builder.op(ops.REDUCE, (value,), (tile_of(shape[1:], element),), axis=0, combine=combine).result
+        return value
+
+    def any(self, builder: Builder, flags: Value) -> Value:
+        return builder.ne(self.fold(builder, ops.MAX, builder.cast(flags, I32)), 0) if flags.type.shape else flags
+
+    def stop_if(self, builder: Builder, bad: Value, kind: str, op: Operation, *details: Value) -> None:
+        """Stop if any element is `bad`. The details reported are those of the element whose first detail is least."""
+        self.checks.append({"kind": kind, "access": op.kind.name, "location": op.location})
+        number = len(self.checks)
+
+        def report() -> None:
+            picked, chosen = [], bad
+            for detail in details:
+                wide = builder.cast(detail, I64)
+                if wide.type.shape:
+                    least = self.fold(builder, ops.MIN, builder.select(chosen, wide, integer_range(I64)[1]))
+                    chosen, wide = builder.and_(chosen, builder.eq(wide, builder.splat(least, wide.type))), least
+                picked.append(wide)
+            claim = self._slot(builder, table.CHECK), Constant(I64, 0), Constant(I64, number), Constant(I1, 1)
+            is_first = builder.eq(builder.value(ops.CAS, claim, I64, sem="relaxed", scope="gpu"), 0)
+            ids = [builder.cast(builder.value(ops.PROGRAM_ID, (), I32, axis=axis), I64) for axis in range(3)]
+            for slot, value in enumerate([*ids, *picked], table.PROGRAM):
+                builder.store(self._slot(builder, slot), value, is_first)
+            builder.return_()
+
+        builder.choose(self.any(builder, bad), report, likely=False)
+
+    def stop_if_another_failed(self, builder: Builder) -> None:
+        operands = self._slot(builder, table.CHECK), Constant(I64, 0), Constant(I1, 1)
+        failed = builder.ne(builder.value(ops.ATOMIC, operands, I64, op="or", sem="relaxed", scope="gpu"), 0)
+
+        def stop() -> None:
+            builder.return_()
+
+        builder.choose(failed, stop, likely=False)
+
+    def read(self, slot: int) -> Value:
+        """A slot that the launcher filled in. It is loaded once, when the program starts."""
+        if slot not in self._read:
+            builder = Builder(entry := self._module.kernel.entry, entry.first)
+            self._read[slot] = builder.load(self._slot(builder, slot))
+        return self._read[slot]
+
+    def _slot(self, builder: Builder, slot: int) -> Value:
+        return builder.addptr(self.table, slot)
