@@ -46,7 +46,7 @@ def _gives_token(op: Operation) -> str | None:
 
 
 # `bytes` of shared memory, all slots together, at a multiple of `align`. Allocation sets `offset`.
-ALLOC = OpKind("gpu.alloc", 0, 1, _gives_buffer, Effect.WRITE, ("bytes", "align"), ("slots", "offset"))
+ALLOC = OpKind("gpu.alloc", 0, 1, _gives_buffer, Effect.WRITE, ("bytes", "align"), ("slots", "offset", "guarded"))
 SHARED_STORE = OpKind("gpu.shared_store", 3, 0, _names_slot, Effect.WRITE)  # buffer, slot, tile
 SHARED_LOAD = OpKind("gpu.shared_load", 2, 1, _names_slot, Effect.READ)  # buffer, slot
 # buffer, slot, pointers, mask: starts a copy from global memory, with zeros where the mask is false.
@@ -57,6 +57,8 @@ COMMIT = OpKind("gpu.commit", 0, 1, _gives_token)
 # turn here, and the hidden operand is the token of the group that must land; barrier placement works out `pending` from
 # it. Other threads' copies are visible, and the slots that they have read are free, only after a barrier.
 WAIT = OpKind("gpu.wait", None, 1, _gives_token, optional_attrs=("pending",))
+# Shows this thread's writes of shared memory to the asynchronous units.
+PROXY_FENCE = OpKind("gpu.proxy_fence", 0, 0, rules.anything)
 # The same tile, spread over the threads in another way.
 CONVERT = OpKind("gpu.convert", 1, 1, rules.unchanged, Effect.NONE)
 
@@ -70,6 +72,7 @@ class Access(enum.Enum):
     READ = enum.auto()
     WRITE = enum.auto()
     COPY = enum.auto()  # writes at any time until its group is waited for
+    ASYNC_READ = enum.auto()  # by a unit that sees ordinary writes only after a `proxy_fence`
     TURN = enum.auto()  # needs no barrier before it, but one before the next access
 
 
