@@ -56,7 +56,7 @@ class SimulatedProgram(GpuProgram):
         super().__init__(compilation, driver)
         self.report: simulator.Report | None = None
         try:
-            self.code = simulator.load(compilation.build.binary.decode())
+            self.code = simulator.load(self.metadata["ptx"])
         except simulator.PTXError as error:
             raise CompilationError(f"the simulator cannot run {compilation.name}: {error}", self.location) from error
 

@@ -10,7 +10,7 @@ from tilewright.targets.nvidia.host_expressions import evaluate, parameters_in
 
 MOST_REMEMBERED = 256
 _ALIGNMENT = 16
-_LARGEST_SIZE = 2**31 - 1  # a kernel's coordinates are i32
+_LARGEST_SIZE = 2**31  # a kernel's coordinates are i32
 _LARGEST_STRIDE = 2**40 - _ALIGNMENT
 _DATA_TYPES = {1: 0, 2: 1, 4: 2, 8: 4}  # CUtensorMapDataType: a copy moves bits, so the unsigned type of each width
 _SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}  # CUtensorMapSwizzle

@@ -17,7 +17,7 @@ from tilewright.ir.cfg import walk_ops
 from tilewright.ir.graph import Function, Operation
 from tilewright.targets.gpu import ops as gpu
 
-# Reusing memory costs a barrier. Small buffers, such as those of reductions, stay apart until they take this many bytes.
+# Reusing memory costs a barrier. Small buffers, such as those of reductions, stay apart up to this many bytes.
 _SPARE_BYTES = 1024
 
 
@@ -27,6 +27,10 @@ def allocate_shared(function: Function) -> int:
     if not allocs:
         return 0
     rivals = _live_together(function, allocs)
+    for guarded in (alloc for alloc in allocs if alloc.attrs.get("guarded")):  # barrier placement doesn't watch these
+        rivals[guarded] = set(allocs) - {guarded}
+        for other in rivals[guarded]:
+            rivals[other].add(guarded)
     _keep_small_buffers_apart(allocs, rivals)
     placed: dict[Operation, range] = {}
     for alloc in sorted(allocs, key=lambda alloc: -alloc.attrs["bytes"]):

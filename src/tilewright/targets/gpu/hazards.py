@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
 from tilewright.analysis.aliasing import Aliases
@@ -11,19 +11,25 @@ from tilewright.ir.graph import Function, Operation
 from tilewright.ir.types import TOKEN
 from tilewright.ir.values import Value, literal
 from tilewright.targets.gpu import ops as gpu
+from tilewright.targets.gpu.footprints import Footprint, Footprints, are_apart
+
+
+class Pact(NamedTuple):
+    """A reason why two touches that share it need no order. It lapses when one of its values is defined anew."""
+
+    terms: Hashable
+    values: frozenset[Value] = frozenset()
+    needs_distance: bool = False  # it holds only if the touches' `offsets` are apart
 
 
 class Touch(NamedTuple):
-    """An access to bytes of shared memory, through a global pointer, or (None) to any global memory.
-
-    Two touches that have a pact in common need no order. A pact is a ring, whose slots are taken in turn; a pointer
-    tile whose addresses each belong to one thread; or a kind of atomic update that commutes. A pact that is a value
-    lapses when the value is defined anew, in a loop's next round.
-    """
+    """An access to bytes of shared memory, through a global pointer, or (None) to any global memory."""
 
     place: range | Value | None
     writes: bool
-    pacts: frozenset[object] = frozenset()
+    pacts: frozenset[Pact] = frozenset()
+    offsets: range = range(0)
+    needs_fence: bool = False  # an asynchronous unit will read what it writes
 
 
 class Event(NamedTuple):
@@ -37,14 +43,20 @@ class Event(NamedTuple):
     ends: tuple[Touch, ...] = ()  # and these follow it
 
 
+_FIRST_THREAD = Pact("one thread makes every scalar store")
+
+
 class Hazards:
-    def __init__(self, function: Function, private: Container[Value]) -> None:
+    def __init__(self, function: Function, private: Mapping[Value, Hashable]) -> None:
         self._aliases = Aliases(function)
+        self._footprints = Footprints()
         self._private = private
+        readers = [kind for kind, access in gpu.ACCESSES.items() if access is gpu.Access.ASYNC_READ]
+        self._read_asynchronously = {b for op in function.ops() if op.kind in readers for b in gpu.buffers_of(op)}
 
     def conflict(self, wanted: Iterable[Touch], earlier: Iterable[Touch]) -> bool:
         return any(
-            (a.writes or b.writes) and a.pacts.isdisjoint(b.pacts) and self._overlap(a.place, b.place)
+            (a.writes or b.writes) and self._overlap(a.place, b.place) and not _have_pact(a, b)
             for a in wanted
             for b in earlier
         )
@@ -55,7 +67,7 @@ class Hazards:
         return a is None or b is None or self._aliases.may_alias(a, b)
 
     def event(self, op: Operation) -> Event:
-        event = _shared_event(op) if op.kind in gpu.ACCESSES else self._global_event(op)
+        event = self._shared_event(op) if op.kind in gpu.ACCESSES else self._global_event(op)
         if scratch := gpu.scratch_of(op):
             span = _span(scratch)
             return event._replace(needs=(*event.needs, Touch(span, True)), meets=True, ends=(Touch(span, False),))
@@ -63,7 +75,8 @@ class Hazards:
 
     def _global_event(self, op: Operation) -> Event:
         if op.kind in (ops.LOAD, ops.STORE):
-            touch = self._through(op.operands[0], op.kind is ops.STORE)
+            pointer, writes = op.operands[0], op.kind is ops.STORE
+            touch = self._through(pointer, writes, *[_FIRST_THREAD] * (writes and not pointer.type.shape))
             return Event(op, (touch,), (touch,))
         if op.kind in (ops.ATOMIC, ops.CAS):
             return self._atomic_event(op)
@@ -72,44 +85,66 @@ class Hazards:
             return Event(op, touches, touches)
         return Event(op, meets=op.kind is ops.BARRIER)
 
-    def _through(self, pointer: Value, writes: bool, *pacts: object) -> Touch:
-        return Touch(pointer, writes, frozenset((pointer, *pacts) if pointer in self._private else pacts))
+    def _through(self, pointer: Value, writes: bool, *given: Pact) -> Touch:
+        pacts, offsets = list(given), range(0)
+        if pointer in self._private:
+            pacts.append(Pact("each address has one thread", frozenset([pointer])))
+        if footprint := self._footprints.of(pointer):
+            offsets = footprint.span(pointer.type.shape)
+            pacts.append(_pact_on(footprint, "the same scalars", needs_distance=True))
+            # Tiles that lie a whole number of periods apart either miss each other or match, element for element.
+            if pointer in self._private and (period := 1 << (len(offsets) - 1).bit_length()) <= 1 << 32:
+                rest = footprint.modulo(period)
+                pacts.append(_pact_on(rest, (rest.constant, rest.steps, pointer.type, self._private[pointer])))
+        return Touch(pointer, writes, frozenset(pacts), offsets)
 
     def _atomic_event(self, op: Operation) -> Event:
         """A release publishes what every thread of the program did, and an acquire informs every thread."""
         is_observed = bool(op.result.uses)
         commutes = not is_observed and op.attrs.get("op", "xchg") != "xchg"
-        pacts = (op, (op.attrs["op"], op.result.type.element)) if commutes else ()
+        pacts = (Pact(op), Pact((op.attrs["op"], op.result.type.element))) if commutes else ()
         update = self._through(op.operands[0], True, *pacts)
         everything = (Touch(None, True, frozenset(pacts[:1])),)
         releases = op.attrs["sem"] in ("release", "acq_rel")
         acquires = op.attrs["sem"] in ("acquire", "acq_rel") and is_observed
         return Event(op, (update, *everything * releases), (update, *everything * acquires))
 
+    def _shared_event(self, op: Operation) -> Event:
+        access, operands = gpu.ACCESSES[op.kind], op.operands
+        takes_turns = access is gpu.Access.COPY or any(operand.type is TOKEN for operand in op.hidden)
+        writes = access not in (gpu.Access.READ, gpu.Access.ASYNC_READ)
+        touches = []
+        for index, buffer in enumerate(operands):
+            if buffer.type is gpu.BUFFER and not _attribute(buffer, "guarded"):
+                slot = None if access is gpu.Access.TURN else literal(operands[index + 1])
+                is_ring = takes_turns and access is not gpu.Access.TURN and _attribute(buffer, "slots") > 1
+                pacts = frozenset([Pact("slots are taken in turn", frozenset([buffer]))] * is_ring)
+                needs_fence = writes and buffer in self._read_asynchronously
+                touches.append(Touch(_span(buffer, slot), writes, pacts, needs_fence=needs_fence))
+        if access is gpu.Access.TURN:
+            return Event(op, leaves=tuple(touches))
+        if access is gpu.Access.COPY:
+            touches.append(self._through(operands[2], False))
+            return Event(op, tuple(touches), starts=tuple(touches))
+        return Event(op, tuple(touches), tuple(touches))
 
-def _shared_event(op: Operation) -> Event:
-    access = gpu.ACCESSES[op.kind]
-    if access is gpu.Access.TURN:
-        return Event(op, leaves=tuple(Touch(_span(buffer), True) for buffer in gpu.buffers_of(op)))
-    buffer, slot = op.operands[:2]
-    takes_turns = access is gpu.Access.COPY or any(operand.type is TOKEN for operand in op.hidden)
-    pacts = frozenset([buffer] if takes_turns and _slots(buffer) > 1 else [])
-    touch = Touch(_span(buffer, literal(slot)), access is not gpu.Access.READ, pacts)
-    if access is gpu.Access.COPY:
-        touches = touch, Touch(op.operands[2], False)
-        return Event(op, touches, starts=touches)
-    return Event(op, (touch,), (touch,))
+
+def _pact_on(footprint: Footprint, terms: Hashable, needs_distance: bool = False) -> Pact:
+    return Pact((terms, frozenset(footprint.weights.items())), frozenset(footprint.weights), needs_distance)
 
 
-def _slots(buffer: Value) -> int:
+def _have_pact(a: Touch, b: Touch) -> bool:
+    return any(not pact.needs_distance or are_apart(a.offsets, b.offsets) for pact in a.pacts & b.pacts)
+
+
+def _attribute(buffer: Value, name: str) -> int:
     assert buffer.op is not None
-    return int(buffer.op.attrs.get("slots", 1))
+    return int(buffer.op.attrs.get(name, 0))
 
 
 def _span(buffer: Value, slot: int | None = None) -> range:
-    assert buffer.op is not None
-    start, size = buffer.op.attrs["offset"], buffer.op.attrs["bytes"]
+    start, size = _attribute(buffer, "offset"), _attribute(buffer, "bytes")
     if slot is not None:
-        size //= _slots(buffer)
+        size //= _attribute(buffer, "slots") or 1
         start += slot * size
     return range(start, start + size)

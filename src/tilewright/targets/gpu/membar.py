@@ -11,7 +11,7 @@ like any other, so copies that a prologue started are waited for before an epilo
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 from tilewright.ir import ops
@@ -23,18 +23,18 @@ from tilewright.ir.types import TOKEN
 from tilewright.ir.values import Value
 from tilewright.targets.gpu import ops as gpu
 from tilewright.targets.gpu.copy_groups import count_pending_groups
-from tilewright.targets.gpu.hazards import Event, Hazards, Touch
+from tilewright.targets.gpu.hazards import Event, Hazards, Pact, Touch
 
 # The synchronisation to add: each entry is the kind of operation, and the operation that it goes before.
 Plan = set[tuple[OpKind, Operation]]
-_IN_ORDER = (gpu.COMMIT, gpu.WAIT, ops.BARRIER)
+_IN_ORDER = (gpu.COMMIT, gpu.WAIT, gpu.PROXY_FENCE, ops.BARRIER)
 
 
-def place_barriers(function: Function, private: Container[Value] = ()) -> None:
-    """`private` holds the pointer tiles whose every address belongs to one thread alone. Buffers need offsets."""
+def place_barriers(function: Function, private: Mapping[Value, Hashable] | None = None) -> None:
+    """`private` has the layout of each pointer tile whose every address belongs to one thread. Buffers need offsets."""
     count_pending_groups(function)
     loops = Loops(function)
-    flow = _Flow(loops.dominators.order, Hazards(function, private))
+    flow = _Flow(loops.dominators.order, Hazards(function, private or {}))
     plan: Plan = set()
     while missing := flow.missing_from(plan):
         plan |= missing
@@ -43,6 +43,7 @@ def place_barriers(function: Function, private: Container[Value] = ()) -> None:
         for kind in (gpu.WAIT, ops.BARRIER):
             if (kind, anchor) in plan:
                 plan = _move_out_of_loops(kind, anchor, plan, flow, loops)
+    plan |= flow.fences_for(plan)
     for anchor in anchors:
         for kind in _IN_ORDER:
             if (kind, anchor) in plan:
@@ -65,7 +66,7 @@ class _State(NamedTuple):
         flying = {touch: age for touch, age in self.in_flight.items() if age <= pending}
         return _State(self.unordered.union(self.in_flight.keys() - flying.keys()), flying)
 
-    def without_pacts(self, lapsed: frozenset[object]) -> _State:
+    def without_pacts(self, lapsed: frozenset[Pact]) -> _State:
         state = _State(frozenset(touch._replace(pacts=touch.pacts - lapsed) for touch in self.unordered), {})
         for touch, age in self.in_flight.items():
             state = state.merged(_State(frozenset(), {touch._replace(pacts=touch.pacts - lapsed): age}))
@@ -77,17 +78,24 @@ class _Flow:
 
     def __init__(self, order: list[Block], hazards: Hazards) -> None:
         self._hazards = hazards
+        self._fences: Plan = set()
         every = {block: [hazards.event(op) for op in block.ops] for block in order}
         pacts = {pact for events in every.values() for e in events for t in (*e.leaves, *e.starts) for pact in t.pacts}
-        self._lapses: dict[Block | Operation, frozenset[object]] = {}
+        self._lapses: dict[Block | Operation, frozenset[Pact]] = {}
         for pact in pacts:
-            if isinstance(pact, Value) and (definition := pact.op or pact.block):
+            for definition in filter(None, (value.op or value.block for value in pact.values)):
                 self._lapses[definition] = self._lapses.get(definition, frozenset()) | {pact}
         self.events = {block: list(filter(self._matters, events)) for block, events in every.items()}
 
     def _matters(self, event: Event) -> bool:
         op = event.op
         return any(event[1:]) or op.kind in _IN_ORDER or op.kind.is_terminator or op in self._lapses
+
+    def fences_for(self, plan: Plan) -> Plan:
+        """Each writer fences before the barrier that shows its writes to the threads that start asynchronous reads."""
+        self._fences = set()
+        self.missing_from(plan)
+        return self._fences
 
     def missing_from(self, plan: Plan) -> Plan:
         """What the first sweep that finds any hazard adds. Later sweeps would see states that this makes stale."""
@@ -123,6 +131,8 @@ class _Flow:
                 state = state.after(kind)
         if self._hazards.conflict(event.needs, state.unordered):
             plan.add((ops.BARRIER, op))
+        if (event.meets or (ops.BARRIER, op) in plan) and any(touch.needs_fence for touch in state.unordered):
+            self._fences.add((gpu.PROXY_FENCE, op))
         return state.after(ops.BARRIER) if (ops.BARRIER, op) in plan else state
 
     def _apply(self, event: Event, state: _State) -> _State:
@@ -153,4 +163,4 @@ def _move_out_of_loops(kind: OpKind, anchor: Operation, plan: Plan, flow: _Flow,
 
 def _insert(kind: OpKind, anchor: Operation) -> None:
     attrs = {"pending": 0} if kind is gpu.WAIT else {}
-    Builder.before(anchor).op(kind, (), () if kind is ops.BARRIER else (TOKEN,), **attrs)
+    Builder.before(anchor).op(kind, (), (TOKEN,) if kind in (gpu.COMMIT, gpu.WAIT) else (), **attrs)

@@ -140,7 +140,8 @@ def _compare_and_swap(w: Writer, op: Operation) -> str:
 
 
 def _barrier(w: Writer, op: Operation) -> None:
-    call_asm(w, "bar.sync 0;", (), (), (), pure=False)
+    threads = w.module.kernel.attrs.get("barrier_threads")  # with warp roles, only the consumers meet
+    call_asm(w, f"bar.sync 1, {threads};" if threads else "bar.sync 0;", (), (), (), pure=False)
 
 
 HANDLERS: dict[OpKind, Handler] = {

@@ -14,7 +14,7 @@ from tilewright.ir.values import literal
 from tilewright.targets.llvm import arithmetic
 from tilewright.targets.llvm.dialect import Handler
 from tilewright.targets.llvm.writer import Writer
-from tilewright.targets.nvidia.registers import each_lane
+from tilewright.targets.nvidia.registers import call_asm, each_lane
 
 LIBDEVICE_PREFIX = "__nv_"
 _APPROXIMATE = {"exp2": "ex2.approx.ftz.f", "sqrt": "sqrt.approx.ftz.f", "rsqrt": "rsqrt.approx.ftz.f"}
@@ -68,4 +68,23 @@ def _divide(w: Writer, op: Operation) -> str:
     return result if wide is type else w.value(f"fptrunc {w.type(wide)} {result} to {w.type(type)}")
 
 
-HANDLERS: dict[OpKind, Handler] = {ops.MATH: _math, ops.DIV: _divide, ops.REM: _divide}
+def _shift(w: Writer, op: Operation) -> str | list[str] | None:
+    """LLVM 22 turns a guarded shift into PTX's clamping one, which reads only the low half of a 64-bit count."""
+    value, count = op.operands
+    if value.type.bits < 64 or literal(count) is not None:
+        return arithmetic.HANDLERS[op.kind](w, op)
+    text = "shl.b64" if op.kind is ops.SHL else "shr.s64" if value.type.is_signed else "shr.u64"
+
+    def shift(bits: str, by: str) -> str:
+        clamped = w.call("llvm.umin.i64", "i64", ("i64", by), ("i64", "64"))
+        arguments = ("i64", bits), ("i32", w.value(f"trunc i64 {clamped} to i32"))
+        return call_asm(w, f"{text} $0, $1, $2;", ("=l", "l", "r"), ["i64"], arguments, pure=True)[0]
+
+    return each_lane(w, value.type, shift, w.operand(value), w.operand(count))
+
+
+HANDLERS: dict[OpKind, Handler] = {
+    ops.MATH: _math,
+    **dict.fromkeys((ops.DIV, ops.REM), _divide),
+    **dict.fromkeys((ops.SHL, ops.SHR), _shift),
+}

@@ -7,10 +7,13 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from tilewright.analysis.interpreters import find_interpreter
 from tilewright.errors import CompilationError, OutOfResources
 from tilewright.ir.graph import Module
 from tilewright.options import Options
+from tilewright.passes.low_pressure import LOW_PRESSURE
 from tilewright.passes.runner import Runner, Step
+from tilewright.passes.vectorizer import vectorize
 from tilewright.targets.base import Build
 from tilewright.targets.gpu.retry import build_with_retry
 from tilewright.targets.llvm.emit import emit_llvm
@@ -21,14 +24,17 @@ from tilewright.targets.nvidia.conversions import lower_narrow_floats
 from tilewright.targets.nvidia.dialect import NvptxDialect, entry_name
 from tilewright.targets.nvidia.outline_math import outline_math
 from tilewright.targets.nvidia.tools import find_program, require_program
+from tilewright.targets.nvidia.vector_costs import NvidiaCosts
 
 
 def build(module: Module, runner: Runner, architecture: Architecture, for_simulator: bool) -> Build:
     _check_options(runner.options)
     if not for_simulator:
         require_program("ptxas")
-    build_once = functools.partial(_build_once, architecture, for_simulator)
-    return build_with_retry(module, runner, build_once, architecture.shared_limit)
+    build_once = functools.partial(_build_once, architecture)
+    interpreter = find_interpreter(module.kernel, runner.options)
+    forced = f"the kernel is an interpreter: {interpreter}" if interpreter else ""
+    return build_with_retry(module, runner, build_once, architecture.shared_limit, forced)
 
 
 def _check_options(options: Options) -> None:
@@ -38,12 +44,12 @@ def _check_options(options: Options) -> None:
         raise CompilationError(f"maxnreg is {options.maxnreg}, but a thread has 1 to {MAX_REGISTERS} registers")
 
 
-def _build_once(
-    architecture: Architecture, for_simulator: bool, module: Module, runner: Runner, low_pressure: bool
-) -> Build:
+def _build_once(architecture: Architecture, module: Module, runner: Runner, low_pressure: bool) -> Build:
     from tilewright.targets.gpu.lower import lower
     from tilewright.targets.nvidia.machine import NvidiaMachine
 
+    if low_pressure:
+        runner.run(module, LOW_PRESSURE)
     machine = NvidiaMachine(architecture.number, architecture.shared_limit, architecture.hopper)
     lowered = lower(module, runner, machine, recompute=low_pressure)
     if lowered.shared_bytes > architecture.shared_limit:
@@ -56,11 +62,12 @@ def _build_once(
         "shared": lowered.shared_bytes,
         "tensor_maps": [each.as_metadata() for each in getattr(lowered, "tensor_maps", ())],
         "conditions": list(getattr(lowered, "conditions", ())),
+        "ptx": ptx,
         "registers": None,
         "spill_bytes": None,
     }
-    if for_simulator and not find_program("ptxas"):
-        return Build(ptx.encode(), metadata)
+    if not find_program("ptxas"):
+        return Build(b"", metadata)
     start = time.perf_counter()
     assembly = ptxas.assemble(ptx, architecture, runner.options.enable_fp_fusion)
     if runner.record and find_program("nvdisasm"):
@@ -72,17 +79,18 @@ def _build_once(
         "stack_bytes": assembly.stack,
         "ptxas_warnings": assembly.warnings,
     }
-    return Build(ptx.encode() if for_simulator else assembly.cubin, metadata)
+    return Build(assembly.cubin, metadata)
 
 
 def lanes_to_ptx(module: Module, runner: Runner, architecture: Architecture, threads: int) -> str:
     """Finish a module of lane IR, in place."""
     kernel, options = module.kernel, runner.options
+    runner.apply(module, vectorize, NvidiaCosts(), runner)
     runner.step("expand_atomics", module, lambda: expand_atomics(kernel, architecture))
     runner.step("lower_narrow_floats", module, lambda: [lower_narrow_floats(f, architecture) for f in module.functions])
     runner.step("outline_math", module, lambda: outline_math(module))
     kernel.name = entry_name(kernel.name)
-    max_registers = options.maxnreg and min(options.maxnreg, MAX_REGISTERS)
+    max_registers = kernel.attrs.get("max_registers") or (options.maxnreg and min(options.maxnreg, MAX_REGISTERS))
     dialect = NvptxDialect(codegen.data_layout(architecture), threads, max_registers)
     text = _stage(runner, "llvm", lambda: emit_llvm(module, dialect, options.enable_fp_fusion))
     return _stage(runner, "ptx", lambda: codegen.generate_ptx(text, architecture))

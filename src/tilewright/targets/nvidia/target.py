@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @dataclass(init=False)
 class NvidiaTarget:
-    """Builds a cubin, for `sm_80` or later. For the simulator it builds PTX, and can do without ptxas.
+    """Builds a cubin, for `sm_80` or later. The simulator needs only the PTX, so it can do without ptxas.
 
     `hopper` says whether sm_90 gets its own schedule when the option of that name leaves it open.
     """

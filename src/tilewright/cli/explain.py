@@ -1,0 +1,92 @@
+"""`tilewright explain`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import sys
+from collections import Counter
+from pathlib import Path
+
+from tilewright.cli.script import add_script_arguments, run_script
+from tilewright.debug.explain import Subject, render_page
+from tilewright.errors import TilewrightError
+from tilewright.language.signature import Descriptor, Dynamic, Spec, Static
+from tilewright.runtime.compiled import CompiledKernel, observers
+from tilewright.targets.nvidia.architectures import parse_architecture
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--target",
+        help="a GPU such as sm_80, which need not be present: the script then runs on the CPU. "
+        "With sim:sm_80 it runs on the simulator, and the page counts bank conflicts",
+    )
+    parser.add_argument("-o", "--output", type=Path, default=Path("explain"), help="the folder for the pages")
+    add_script_arguments(parser)
+
+
+def main(arguments: argparse.Namespace) -> int:
+    if (target := arguments.target) and target.startswith("sm_"):
+        target = f"explain:sm_{parse_architecture(target)}"
+    if target:
+        os.environ["TILEWRIGHT_TARGET"] = target
+    folder = arguments.output.resolve()  # the script may change its working folder
+    kernels: list[CompiledKernel] = []
+
+    def watch(kernel: CompiledKernel) -> None:
+        kernel.compilation.record  # noqa: B018  (now, while the kernel's globals are as they were)
+        kernels.append(kernel)
+
+    observers.append(watch)
+    try:
+        status = run_script(arguments)
+    finally:
+        observers.remove(watch)
+        if kernels:
+            _write_pages(kernels, folder)
+    if not kernels and not status:
+        raise TilewrightError("the script launched no kernel")
+    return status
+
+
+def _write_pages(kernels: list[CompiledKernel], folder: Path) -> None:
+    counts: Counter[str] = Counter()
+    for kernel in kernels:
+        stem = re.sub(r"\W", "_", kernel.name)[:100]
+        counts[stem.lower()] += 1
+        path = folder / (f"{stem}.html" if counts[stem.lower()] == 1 else f"{stem}-{counts[stem.lower()]}.html")
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            path.write_text(render_page(_subject(kernel)), encoding="utf-8")
+        except OSError as error:
+            raise TilewrightError(f"cannot write {path}: {error.strerror}") from None
+        print(f"wrote {path}", file=sys.stderr)
+
+
+def _subject(kernel: CompiledKernel) -> Subject:
+    compilation, report = kernel.compilation, getattr(kernel.program, "report", None)
+    source, metadata = compilation.function.source, compilation.build.metadata
+    settings = {name: _spelled(spec) for name, spec in compilation.arguments.items()}
+    if "arch" in metadata:
+        settings |= {name: str(getattr(compilation.options, name)) for name in ("num_warps", "num_stages")}
+    traffic = {}
+    if report:
+        for topic in ("bank_conflicts", "global_sectors"):
+            by_line = getattr(report, f"{topic}_by_line").items()
+            traffic[topic] = {(place.file, place.line): count for place, count in by_line if place}
+    target = metadata.get("arch") or str(kernel.driver.info.arch)
+    return Subject(
+        kernel.name, target, (source.file, source.first_line), settings, compilation.record, metadata, traffic
+    )
+
+
+def _spelled(spec: Spec) -> str:
+    if isinstance(spec, Static):
+        return getattr(spec.value, "__name__", None) or repr(spec.value)
+    if isinstance(spec, Dynamic):
+        return "1" if spec.is_one else f"{spec.type}:{spec.divisibility}".removesuffix(":1")
+    if isinstance(spec, Descriptor):
+        return f"descriptor of {spec.base.type.pointee}{list(spec.block_shape)}"
+    return f"({', '.join(map(_spelled, spec))})"

@@ -1,0 +1,142 @@
+"""An NVIDIA GPU as a device. It works in the device's primary context, which PyTorch and CuPy use too."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tilewright.errors import CompilationError, LaunchError
+from tilewright.runtime.arrays import Array, Device, element_of
+from tilewright.runtime.cuda.api import bindings, call, error_for
+from tilewright.runtime.cuda.loaded import CudaProgram
+from tilewright.runtime.cuda.streams import stream_finder
+from tilewright.runtime.drivers import DeviceInfo
+from tilewright.targets.nvidia.architectures import WARP_SIZE
+from tilewright.targets.nvidia.target import NvidiaTarget
+
+if TYPE_CHECKING:
+    from tilewright.compiler.compilation import Compilation
+    from tilewright.targets.base import Build
+
+_SHARED_WITHOUT_ASKING = 48 << 10
+_FLUSH_FACTOR = 4  # of the L2's size; filling that much also takes long enough to hide the next launch's overhead
+_REFUSED_CUBIN = (200, 209, 300)  # CUDA_ERROR_INVALID_IMAGE, NO_BINARY_FOR_GPU and INVALID_SOURCE
+
+
+def device_count() -> int:
+    return int(call("cuDeviceGetCount"))
+
+
+class CudaDriver:
+    facts = frozenset({"divisibility", "disjoint"})
+    is_timeable = True
+
+    def __init__(self, ordinal: int) -> None:
+        if not 0 <= ordinal < device_count():
+            raise LaunchError(f"there is no GPU {ordinal}: the driver sees {device_count()}")
+        self.ordinal = ordinal
+        self._device = call("cuDeviceGet", ordinal)
+        self.name = call("cuDeviceGetName", 256, self._device).partition(b"\0")[0].decode()
+        capability = 10 * self._attribute("COMPUTE_CAPABILITY_MAJOR") + self._attribute("COMPUTE_CAPABILITY_MINOR")
+        try:
+            # Hopper's own schedule has not yet passed its tests on hardware, so it must be asked for.
+            self.target = NvidiaTarget(capability, hopper=False)
+        except CompilationError as error:
+            raise LaunchError(f"{self.name}: {error.message}") from None
+        shared_bytes = self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        self.info = DeviceInfo("cuda", capability, WARP_SIZE, self._attribute("MULTIPROCESSOR_COUNT"), shared_bytes)
+        self.context = call("cuDevicePrimaryCtxRetain", self._device)
+        # Never unloaded: a queued launch or a captured graph may need the code long after we have let go of it.
+        self._functions: dict[bytes, Any] = {}
+
+    def _attribute(self, name: str) -> int:
+        attribute = getattr(bindings().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(call("cuDeviceGetAttribute", attribute, self._device))
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        """Make this the thread's device for a while. The caller's own comes back afterwards."""
+        call("cuCtxPushCurrent", self.context)
+        try:
+            yield
+        finally:
+            call("cuCtxPopCurrent")
+
+    def load(self, compilation: Compilation) -> CudaProgram:
+        return CudaProgram(compilation, self)
+
+    def function_of(self, build: Build) -> Any:
+        if build.binary not in self._functions:
+            with self.current():
+                self._functions[build.binary] = _load_function(build.binary, build.metadata)
+        return self._functions[build.binary]
+
+    def time(self, work: Callable[[], object], repeats: int, prepare: Callable[[], object]) -> list[float]:
+        """Each call starts with a cold L2."""
+        stream, size = stream_finder(self.ordinal)(), _FLUSH_FACTOR * self._attribute("L2_CACHE_SIZE")
+        with self.current(), self._allocated(size) as flush, contextlib.ExitStack() as cleanup:
+            if call("cuStreamIsCapturing", stream):
+                raise LaunchError("nothing can be timed while a CUDA graph is captured", hint="launch it once before")
+            events = [call("cuEventCreate", 0) for _ in range(2 * repeats)]
+            for event in events:
+                cleanup.callback(call, "cuEventDestroy", event)
+            pairs = list(zip(events[::2], events[1::2], strict=True))
+            for start, end in pairs:
+                prepare()
+                call("cuMemsetD8Async", flush, 0, size, stream)
+                call("cuEventRecord", start, stream)
+                work()
+                call("cuEventRecord", end, stream)
+            call("cuStreamSynchronize", stream)
+            return [call("cuEventElapsedTime", start, end) / 1e3 for start, end in pairs]
+
+    @contextlib.contextmanager
+    def mirror(self, host: np.ndarray) -> Iterator[Array]:
+        """A copy of a contiguous array on the device, which is copied back once all work there has finished."""
+        with self.current(), self._allocated(max(host.nbytes, 1)) as memory:
+            call("cuMemcpyHtoD", memory, host.ctypes.data, host.nbytes)
+            call("cuCtxSynchronize")  # that copy may still be on its way, and other streams don't wait for it
+            yield Array(int(memory), element_of(host.dtype), Device("cuda", self.ordinal), False, _Span(memory, host))
+            call("cuCtxSynchronize")
+            if host.flags.writeable:
+                call("cuMemcpyDtoH", host.ctypes.data, memory, host.nbytes)
+
+    @contextlib.contextmanager
+    def _allocated(self, size: int) -> Iterator[Any]:
+        memory = call("cuMemAlloc", size)
+        try:
+            yield memory
+        finally:
+            call("cuMemFree", memory)
+
+
+class _Span:
+    """An allocation of ours, which describes itself as a tensor's storage does."""
+
+    def __init__(self, memory: Any, like: np.ndarray) -> None:
+        self._address, self._size = int(memory), like.nbytes
+
+    def untyped_storage(self) -> _Span:
+        return self
+
+    def data_ptr(self) -> int:
+        return self._address
+
+    def nbytes(self) -> int:
+        return self._size
+
+
+def _load_function(cubin: bytes, metadata: Mapping[str, Any]) -> Any:
+    code, module = bindings().cuModuleLoadData(cubin)
+    if int(code) in _REFUSED_CUBIN:  # the driver is older than ptxas, but it can assemble our PTX itself
+        code, module = bindings().cuModuleLoadData(metadata["ptx"].encode() + b"\0")
+    if code:
+        raise error_for("cuModuleLoadData", code)
+    function = call("cuModuleGetFunction", module, metadata["entry"].encode())
+    if metadata["shared"] > _SHARED_WITHOUT_ASKING:
+        attribute = bindings().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        call("cuFuncSetAttribute", function, attribute, metadata["shared"])
+    return function
