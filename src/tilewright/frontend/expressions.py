@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from types import MethodType, ModuleType
 from typing import TYPE_CHECKING, Any
 
-from tilewright.errors import CompilationError, Location
+from tilewright.errors import CompilationError, Location, UnsupportedLanguageConstruct
 from tilewright.frontend import python_builtins
 from tilewright.frontend.merging import Join, Mismatch, Unusable, Variables
 from tilewright.language.arithmetic import logical_and, logical_or
@@ -102,7 +102,7 @@ class Expressions:
         self.locate(node)
         kind = type(node).__name__
         what, hint = _UNSUPPORTED.get(kind, (f"Python's `{kind.lower()}`", ""))
-        raise CompilationError(f"{what} is not supported in a kernel", hint=hint)
+        raise UnsupportedLanguageConstruct(f"{what} is not supported in a kernel", hint=hint)
 
     def assign(self, target: ast.expr, value: Any) -> None:
         raise NotImplementedError

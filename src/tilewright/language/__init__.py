@@ -49,6 +49,7 @@ from tilewright.language.dtypes import (
     int64,
     pi32_t,
     pointer_type,
+    str_to_ty,
     uint8,
     uint16,
     uint32,
@@ -57,6 +58,7 @@ from tilewright.language.dtypes import (
 )
 from tilewright.language.limits import MOST_ELEMENTS as TRITON_MAX_TENSOR_NUMEL
 from tilewright.language.loops import condition, range, static_range
+from tilewright.language.mapping import map_elementwise
 from tilewright.language.math import (
     ceil,
     cos,
@@ -150,6 +152,6 @@ from tilewright.language.tensors import cast, tensor, to_tensor
 
 
 def __getattr__(name: str) -> Any:
-    if name == "extra":
-        return importlib.import_module(f"{__name__}.extra")
+    if name in ("core", "extra", "standard"):
+        return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module 'tl' has no attribute {name!r}")

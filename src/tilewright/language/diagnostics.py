@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tilewright.errors import CompilationError
+from tilewright.errors import CompilationError, CompileTimeAssertionFailure
 from tilewright.ir import ops
 from tilewright.language.context import builder, compilation
 from tilewright.language.tensors import known, static, static_ints, tensor, to_tensor, truth
@@ -19,7 +19,7 @@ def static_print(*values: Any, sep: str = " ", end: str = "\n", file: Any = None
 def static_assert(cond: Any, msg: str = "") -> None:
     """Refuse to compile the kernel unless a compile-time condition holds."""
     if not static(cond, "the condition of a static_assert"):
-        raise CompilationError(f"static assertion failed: {msg}" if msg else "static assertion failed")
+        raise CompileTimeAssertionFailure(f"static assertion failed: {msg}" if msg else "static assertion failed")
 
 
 def device_print(prefix: str, *args: Any, hex: bool = False) -> None:

@@ -239,3 +239,11 @@ def parse_dtype(text: Any) -> dtype | None:
         pointee = parse_dtype(name[1:].removeprefix("k"))
         return pointee and pointer_type(pointee, const=name.startswith("*k"))
     return _SPELLINGS.get(name.rpartition(".")[2])
+
+
+def str_to_ty(name: str, _: Any = None) -> dtype:
+    """The type that a signature spells, such as `"fp16"` or `"*i32"`."""
+    type = dtype(name) if dtype.is_dtype(name) else parse_dtype(name)
+    if type is None:
+        raise ValueError(f"there is no type named {name!r}")
+    return type

@@ -1,0 +1,37 @@
+"""The way in which libraries declare further functions of libdevice."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tilewright.errors import CompilationError
+from tilewright.language.constants import constexpr_function
+from tilewright.language.tensors import convert, to_tensor
+
+extern = constexpr_function
+# Symbols that differ from the function's name by more than the marks of their operand types.
+_RENAMED = {"isnand": "isnan", "isinfd": "isinf", "signbitd": "signbit", "powi": "pow", "llabs": "abs"}
+
+
+def extern_elementwise(
+    lib_name: str, lib_path: str, args: Any, arg_type_symbol_dict: Mapping[Any, Any], is_pure: bool, **_: Any
+) -> Any:
+    """Call the `__nv_` symbol that the table lists for the arguments' types. No library is loaded."""
+    operands = list(map(to_tensor, args))
+    types = tuple(operand.dtype for operand in operands)
+    if types not in arg_type_symbol_dict:
+        raise CompilationError(f"the external function takes {list(arg_type_symbol_dict)}, not {types}")
+    symbol, result = arg_type_symbol_dict[types]
+    return convert(_function_for(symbol)(*operands), result)
+
+
+def _function_for(symbol: str) -> Callable[..., Any]:
+    from tilewright.language.extra import libdevice
+
+    name = symbol.removeprefix("__nv_")
+    for stem in (name, name.removesuffix("f"), name.removesuffix("ll")):
+        for candidate in (_RENAMED.get(stem, stem), stem[1:] if stem[:1] in "fdu" else ""):
+            if candidate in libdevice.__all__:
+                return getattr(libdevice, candidate)
+    raise CompilationError(f"the external function {symbol} is not available", hint="only libdevice can be called")

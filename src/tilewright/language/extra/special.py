@@ -1,0 +1,123 @@
+"""Special functions that the C library lacks, computed in fp64 from those that it has."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any
+
+from tilewright.language.arithmetic import maximum, minimum, where
+from tilewright.language.dtypes import float64
+from tilewright.language.math import apply, cos, erf, exp, floats, fma, log, sin, sqrt
+from tilewright.language.tensors import convert
+
+_ROOT_PI = math.sqrt(math.pi)
+_ERFCX_SERIES_FROM = 25.0  # erfc is about to underflow
+_BESSEL_SERIES_UNTIL = 20.0
+
+
+def in_double(function: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(function)
+    def rounded_once(*operands: Any) -> Any:
+        values = floats(*operands)
+        return convert(function(*(convert(value, float64) for value in values)), values[0].dtype)
+
+    return rounded_once
+
+
+def _series(x: Any, ratios: Sequence[float]) -> Any:
+    """`1 + r0 x (1 + r1 x (1 + ...))`."""
+    total: Any = 1.0
+    for ratio in reversed(ratios):
+        total = fma(x * ratio, total, 1.0)
+    return total
+
+
+@in_double
+def erfcx(x: Any) -> Any:
+    """`exp(x * x) * erfc(x)`, without overflow."""
+    near = maximum(minimum(x, _ERFCX_SERIES_FROM), -30.0)
+    square = near * near
+    direct = exp(square) * (1 + fma(near, near, -square)) * apply("erfc", near)
+    far = _series(1 / x / x, [0.5 - k for k in range(1, 9)]) / x / _ROOT_PI
+    return where(x < _ERFCX_SERIES_FROM, direct, far)
+
+
+def _inverse(value: Any, complement: Any) -> Any:
+    """The x >= 0 whose erf is `value` and whose erfc is `complement`, of which the smaller is exact."""
+    # Winitzki's approximation is within 1%, and each of Newton's steps doubles the digits.
+    logarithm = where(value < 0.5, apply("log1p", -value * value), log(complement * (1 + value)))
+    middle = 2 / (math.pi * 0.147) + logarithm / 2
+    x = where(value < 0.01, value * _ROOT_PI / 2, sqrt(sqrt(middle * middle - logarithm / 0.147) - middle))
+    target = log(complement)
+    for _ in range(4):
+        scaled = erfcx(x)
+        x += where(value < 0.5, (value - erf(x)) * exp(x * x), (log(scaled) - x * x - target) * scaled) * (_ROOT_PI / 2)
+    return where(complement == 0, math.inf, x)
+
+
+@in_double
+def erfinv(x: Any) -> Any:
+    """The inverse of `erf`."""
+    return apply("copysign", _inverse(abs(x), 1 - abs(x)), x)
+
+
+@in_double
+def erfcinv(x: Any) -> Any:
+    """The inverse of `erfc`."""
+    return apply("copysign", _inverse(abs(1 - x), minimum(x, 2 - x)), 1 - x)
+
+
+@in_double
+def normcdf(x: Any) -> Any:
+    """The standard normal distribution function."""
+    return apply("erfc", x * -math.sqrt(0.5)) / 2
+
+
+@in_double
+def normcdfinv(x: Any) -> Any:
+    """The inverse of `normcdf`."""
+    return erfcinv(2 * x) * -math.sqrt(2)
+
+
+def _modified_bessel(x: Any, order: int) -> Any:
+    size = abs(x)
+    near = _series(size * size / 4, [1 / (k * (k + order)) for k in range(1, 38)]) * (size / 2) ** order
+    ratios = [((2 * k - 1) ** 2 - 4 * order) / (8 * k) for k in range(1, 26)]
+    half = exp(size / 2)
+    far = where(size == math.inf, size, half * (_series(1 / size, ratios) / sqrt(math.tau * size)) * half)
+    return where(size < _BESSEL_SERIES_UNTIL, near, far)
+
+
+@in_double
+def cyl_bessel_i0(x: Any) -> Any:
+    """The modified Bessel function of the first kind, of order 0."""
+    return _modified_bessel(x, 0)
+
+
+@in_double
+def cyl_bessel_i1(x: Any) -> Any:
+    """The modified Bessel function of the first kind, of order 1."""
+    return apply("copysign", _modified_bessel(x, 1), x)
+
+
+def _half_turns(x: Any, quarter: int) -> Any:
+    """The sine of `x` half turns and `quarter` quarter turns. The angle is reduced exactly."""
+    x = x - 2 * apply("rint", x / 2)
+    quarters = apply("rint", 2 * x)
+    angle, quadrant = (x - quarters / 2) * math.pi, (quarters + 4 + quarter) % 4
+    value = where((quadrant == 1) | (quadrant == 3), cos(angle), sin(angle))
+    return where(quadrant >= 2, 0 - value, value)
+
+
+@in_double
+def sinpi(x: Any) -> Any:
+    """`sin(pi * x)`."""
+    return _half_turns(x, 0)
+
+
+@in_double
+def cospi(x: Any) -> Any:
+    """`cos(pi * x)`."""
+    return _half_turns(x, 1)
