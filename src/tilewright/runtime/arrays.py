@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -36,7 +37,7 @@ class Array(NamedTuple):
     def extent(self) -> range:
         """The addresses from the lowest of its elements to the highest."""
         owner, size = self.owner, self.element.element_bytes
-        if isinstance(owner, np.ndarray):
+        if isinstance(owner, np.ndarray) or is_cupy(type(owner)):
             return _span(self.address, size, owner.shape, owner.strides)
         if isinstance(owner, Export) and owner.strides is None:
             return range(self.address, self.address + math.prod(owner.shape) * size)
@@ -50,6 +51,9 @@ class Array(NamedTuple):
         owner = self.owner
         if isinstance(owner, np.ndarray):
             return _numpy_storage(owner)
+        if is_cupy(type(owner)):
+            memory = owner.data.mem  # memory that CuPy doesn't own may have no known size
+            return range(memory.ptr, memory.ptr + memory.size) or self.extent()
         if hasattr(owner, "untyped_storage"):
             storage = owner.untyped_storage()
             return range(storage.data_ptr(), storage.data_ptr() + storage.nbytes())
@@ -99,9 +103,17 @@ def array_reader(kind: type) -> Callable[[Any], Array] | None:
     """What describes values of this class, or None if they are not arrays."""
     if issubclass(kind, np.ndarray):
         return _read_numpy
+    if is_cupy(kind):  # not through DLPack, which would tie it to the legacy stream and break graph capture
+        return lambda array: Array(
+            array.data.ptr, element_of(array.dtype), Device("cuda", array.device.id), False, array
+        )
     if hasattr(kind, "data_ptr"):
         return _read_tensor
     return _read_dlpack if hasattr(kind, "__dlpack__") else None
+
+
+def is_cupy(kind: type) -> bool:
+    return issubclass(kind, getattr(sys.modules.get("cupy"), "ndarray", ()))
 
 
 def _read_numpy(array: np.ndarray) -> Array:

@@ -76,6 +76,8 @@ def driver_for(device: Device, target: str) -> Driver:
         return _module("interpreter").InterpreterDriver()
     if target.startswith("sim:"):
         return _module("cuda.simulated").SimulatedDriver(target.removeprefix("sim:"))
+    if target.startswith("explain:"):  # internal: what `tilewright explain --target sm_80` sets
+        return _module("cuda.stand_in").StandInDriver(target.removeprefix("explain:"))
     if target == "cuda":
         raise LaunchError("TILEWRIGHT_TARGET=cuda needs arrays on a GPU, but these are in host memory")
     raise LaunchError(f"TILEWRIGHT_TARGET={target} names no target", hint="use cpu, cuda, interpret or sim:sm_80")

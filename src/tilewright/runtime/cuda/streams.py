@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from tilewright.runtime.arrays import Array
+from tilewright.runtime.arrays import Array, is_cupy
 from tilewright.runtime.dlpack import Export
 
 LEGACY_STREAM = 0
@@ -20,9 +20,8 @@ def stream_finder(ordinal: int, arguments: Iterable[Any] = ()) -> Callable[[], i
     """
     first = next((each.owner for each in arguments if type(each) is Array and each.device.kind == "cuda"), None)
     torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
-    is_cupy = cupy is not None and isinstance(first, cupy.ndarray)
-    if torch and torch.cuda.is_initialized() and not is_cupy and not isinstance(first, Export):
+    if torch and torch.cuda.is_initialized() and not is_cupy(type(first)) and not isinstance(first, Export):
         return functools.partial(torch._C._cuda_getCurrentRawStream, ordinal)
-    if cupy and (is_cupy or first is None):
+    if cupy and (is_cupy(type(first)) or first is None):
         return lambda: int(cupy.cuda.get_current_stream(ordinal).ptr)
     return LEGACY_STREAM.__index__
