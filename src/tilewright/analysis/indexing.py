@@ -17,13 +17,13 @@ def index_arithmetic(function: Function) -> set[Operation]:
     """The cheap operations on integers and pointers whose tile operands are all such results too, and every splat."""
     found: set[Operation] = set()
     for op in walk_ops(function):
-        if op.kind in _CHEAP and is_movable(op) and (op.kind is ops.SPLAT or _needs_no_data(op, found)):
+        if is_index_operation(op) and all(v.op in found for v in op.all_operands if v.type.shape and v.block):
             found.add(op)
     return found
 
 
-def _needs_no_data(op: Operation, found: set[Operation]) -> bool:
-    for operand in op.all_operands:
-        if operand.type.is_float or (operand.type.shape and operand.block and operand.op not in found):
-            return False
-    return not op.result.type.is_float
+def is_index_operation(op: Operation) -> bool:
+    """Whether it is a splat, or a cheap operation on integers and pointers, wherever they come from."""
+    if op.kind not in _CHEAP or not is_movable(op):
+        return False
+    return op.kind is ops.SPLAT or not any(value.type.is_float for value in (*op.all_operands, op.result))

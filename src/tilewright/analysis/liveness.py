@@ -9,6 +9,10 @@ from tilewright.ir.graph import Block, Function
 from tilewright.ir.values import Value
 
 
+def bytes_held(value: Value) -> int:
+    return value.type.size * value.type.element_bytes
+
+
 class Liveness:
     """Covers the reachable blocks, and the values that `tracks` accepts. Constants are never live.
 

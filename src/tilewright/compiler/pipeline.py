@@ -10,19 +10,23 @@ from tilewright.passes.branches_to_selects import branches_to_selects
 from tilewright.passes.carry_offsets import carry_offsets
 from tilewright.passes.cse import cse
 from tilewright.passes.dead_code import dead_code, remove_unused_functions
+from tilewright.passes.drop_breakpoints import drop_breakpoints
 from tilewright.passes.flatten_combiners import flatten_combiners
+from tilewright.passes.form_switches import form_switches
 from tilewright.passes.hoist_invariants import hoist_invariants
 from tilewright.passes.runner import Pass, Runner
 from tilewright.passes.simplify import simplify
 from tilewright.passes.simplify_cfg import simplify_cfg
 
 PASSES: tuple[Pass, ...] = (
+    drop_breakpoints,
     simplify,
     simplify_cfg,
     cse,
     carry_offsets,
     dead_code,
     flatten_combiners,
+    form_switches,
     branches_to_selects,
     simplify_cfg,
     simplify,
@@ -39,6 +43,9 @@ ORDERING: tuple[tuple[Pass, Pass, str], ...] = (
     (carry_offsets, branches_to_selects, "a select between two tiles would hide their common base"),
     (carry_offsets, dead_code, "the old advances are left behind"),
     (dead_code, branches_to_selects, "dead operations would count against an arm"),
+    (cse, form_switches, "every comparison must be of one value"),
+    (form_switches, branches_to_selects, "the last cases of a chain would become selects"),
+    (form_switches, simplify_cfg, "a repeated case becomes unreachable"),
     (branches_to_selects, simplify_cfg, "joins are left with one predecessor"),
     (branches_to_selects, simplify, "selects of booleans become `and` and `or`"),
     (simplify_cfg, hoist_invariants, "every loop needs a preheader"),

@@ -96,7 +96,8 @@ def _fold_extract(vector: Value, lane: int | None) -> Value | None:
         return None
     if not isinstance(vector.value, tuple):
         return Constant(vector.type.element, vector.value)
-    return Constant(vector.type.element, vector.value[lane]) if lane in range(vector.type.size) else None
+    is_inside = lane is not None and 0 <= lane < vector.type.size
+    return Constant(vector.type.element, vector.value[lane or 0]) if is_inside else None
 
 
 def _fold_floats(kind: OpKind, operands: Sequence[Value], type: Type) -> Value | None:

@@ -11,29 +11,27 @@ from __future__ import annotations
 
 from tilewright.analysis.aliasing import Aliases
 from tilewright.analysis.indexing import index_arithmetic
-from tilewright.analysis.liveness import Liveness
+from tilewright.analysis.liveness import Liveness, bytes_held
 from tilewright.ir import ops
 from tilewright.ir.graph import Block, Function, Operation
 from tilewright.ir.match import is_plain_load
 from tilewright.ir.values import Value, literal
 
-# What the vector registers of the smallest target hold. One with more runs the pass again, with its own budget.
-DEFAULT_BUDGET = 512
 _REACH = 200  # operations; further up there is no latency left to hide
 
 
-def hoist_loads(function: Function, budget: int = DEFAULT_BUDGET) -> None:
+def hoist_loads(function: Function, budget: int) -> None:
     """`budget` is the bytes of data that one program may hold at once. Indices, which are recomputed, don't count."""
     loads: dict[Block, list[Operation]] = {}
     for op in function.ops(ops.LOAD):
-        if op.block and is_plain_load(op) and literal(op.all_operands[1]) is None and _bytes(op.result) <= budget:
+        if op.block and is_plain_load(op) and literal(op.all_operands[1]) is None and bytes_held(op.result) <= budget:
             loads.setdefault(op.block, []).append(op)
     if not loads:
         return
     indexing, aliases = index_arithmetic(function), Aliases(function)
 
     def weight(value: Value) -> int:
-        return 0 if value.op in indexing else _bytes(value)
+        return 0 if value.op in indexing else bytes_held(value)
 
     liveness = Liveness(function, weight)
     for block in loads:
@@ -43,13 +41,9 @@ def hoist_loads(function: Function, budget: int = DEFAULT_BUDGET) -> None:
                 _hoist(load, room, indexing, aliases)
 
 
-def _bytes(value: Value) -> int:
-    return value.type.size * value.type.element_bytes
-
-
 def _hoist(load: Operation, room: dict[Operation, int], indexing: set[Operation], aliases: Aliases) -> None:
     """`room` is the bytes that are free just before each operation."""
-    size, read = _bytes(load.result), aliases.regions(load.all_operands[0])
+    size, read = bytes_held(load.result), aliases.regions(load.all_operands[0])
     needed = {operand.op for operand in load.all_operands}
     passed: list[Operation] = []
     above = load.previous

@@ -1,0 +1,57 @@
+"""Rebuilds scalar code in lane IR as vector operations.
+
+From each seed, such as a vector assembled lane by lane or a run of adjacent stores, it walks operands backwards and
+groups one scalar per lane into a slice. Every tree of slices is planned, checked and priced before the function is
+touched, so one that is given up leaves nothing behind.
+
+    %a = add %x0, %y0 : f16; %b = add %x1, %y1 : f16         %v = add %x, %y : <2 x f16>
+    %v = insert (insert undef, %a, 0), %b, 1
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from tilewright.ir import ops
+from tilewright.ir.graph import Block, Function
+
+if TYPE_CHECKING:
+    from tilewright.passes.runner import Runner
+    from tilewright.passes.vectorizer.costs import VectorCosts
+
+
+def vectorize(function: Function, costs: VectorCosts, runner: Runner | None = None) -> None:
+    """A runner with a record gets a note of the topic "vectorizer" for each seed."""
+    if not any(map(_may_hold_seeds, function.blocks)):
+        return
+    # Most kernels on a CPU stop above, and don't pay for these imports.
+    from tilewright.passes.simplify_cfg import simplify_cfg
+    from tilewright.passes.vectorizer.planner import Planner
+    from tilewright.passes.vectorizer.rewrite import rewrite
+    from tilewright.passes.vectorizer.versions import make_versions
+
+    planner = Planner(function, costs)
+    trees = planner.plan()
+    if versions := make_versions(trees, planner.schedule, planner.memory):
+        planner = Planner(function, costs, versions)
+        trees = planner.plan()
+    if runner and runner.record:
+        from tilewright.passes.vectorizer.log import entries
+
+        for entry in entries(function, planner.trees):
+            runner.note("vectorizer", entry)
+    rewrite(planner.schedule, trees)
+    relied_on = {assumption for tree in trees for assumption in tree.assumptions}
+    if idle := [version for version in versions if relied_on.isdisjoint(version.assumptions)]:
+        for version in idle:
+            version.drop()
+        simplify_cfg(function)
+
+
+def _may_hold_seeds(block: Block) -> bool:
+    stores = 0
+    for op in block.ops:
+        if op.kind is ops.INSERT or op.kind is ops.EXTRACT:
+            return True
+        stores += op.kind is ops.STORE and not op.all_operands[1].type.shape
+    return stores > 1

@@ -1,0 +1,112 @@
+"""Finds scalar accesses that lie side by side, and checks that joining them keeps the order of memory operations."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Container, Hashable, Iterable, Iterator
+
+from tilewright.analysis.aliasing import Aliases
+from tilewright.ir import ops
+from tilewright.ir.graph import Operation
+from tilewright.ir.kinds import Effect
+from tilewright.ir.match import is_movable
+from tilewright.passes.vectorizer.addresses import Address, Addresses, wrapping_offsets
+from tilewright.passes.vectorizer.schedule import Schedule
+from tilewright.passes.vectorizer.slices import Assumption, Form, Slice
+
+Neighbours = dict[int, Operation]  # accesses of one kind, block and family of addresses, by offset
+
+
+class Memory:
+    """`tested` is what run-time tests have established. While it is None, any that could be tested may be assumed."""
+
+    def __init__(self, schedule: Schedule, tested: Container[Assumption] | None) -> None:
+        self._tested = tested
+        self._known_from: dict[Operation, int] = {}
+        self._schedule = schedule
+        self._aliases = Aliases(schedule.function)
+        self._effectful = [index for index, op in enumerate(schedule.ops) if op.effects is not Effect.NONE]
+        self._writing = [index for index in self._effectful if schedule.ops[index].effects is not Effect.READ]
+        self._store_slots: dict[Operation, int] = {}
+        self.address: dict[Operation, Address] = {}
+        self.neighbours: dict[Operation, Neighbours] = {}
+        self._store_groups: list[Neighbours] = []
+        self._group(schedule.ops[index] for index in self._effectful)
+
+    def _group(self, effectful: Iterable[Operation]) -> None:
+        """An offset that comes again starts a new group."""
+        addresses = Addresses()
+        groups: dict[Hashable, Neighbours] = {}
+        for op in filter(_is_scalar_access, effectful):
+            address = self.address[op] = addresses.of(op.all_operands[0])
+            key = op.kind, op.block, address.family
+            if key not in groups or address.offset in groups[key]:
+                groups[key] = {}
+                if op.kind is ops.STORE:
+                    self._store_groups.append(groups[key])
+            groups[key][address.offset] = op
+            self.neighbours[op] = groups[key]
+
+    def store_runs(self) -> Iterator[list[Operation]]:
+        """Stores to two or more consecutive elements, by address."""
+        for group in self._store_groups:
+            for start in sorted(offset for offset in group if offset - 1 not in group and offset + 1 in group):
+                run = [group[start]]
+                while start + len(run) in group:
+                    run.append(group[start + len(run)])
+                yield run
+
+    def obstacle(self, access: Slice, root: Slice) -> str | None:
+        """Why the lanes cannot be one access at the slice's slot. If they can, the slice gets its `assumptions`."""
+        access.assumptions = []
+        if wrapping_offsets([self.address[op] for op in access.ops]) and not self._assume(access, access.ops, False):
+            return "a narrow offset may wrap between the lanes"
+        for op, other in self._crossings(access, root):
+            is_unrelated = other in self.address and self.address[op].family != self.address[other].family
+            if self._conflict(op, other) and not (is_unrelated and self._assume(access, [op, other], True)):
+                place = f" at line {other.location.line}" if other.location else ""
+                return f"a {op.kind} would pass the {other.kind}{place}, which may touch the same memory"
+        return None
+
+    def can_test(self, assumption: Assumption, slot: int) -> bool:
+        """Whether its addresses can be computed at a slot of their block."""
+        block = assumption.accesses[0].block
+        if block and block.first not in self._known_from:
+            for op in block.ops:
+                inputs = [self._known_from[value.op] for value in op.all_operands if value.op and value.block is block]
+                self._known_from[op] = max(inputs, default=0) if is_movable(op) else self._schedule.index[op] + 1
+        pointers = [access.all_operands[0] for access in assumption.accesses]
+        return all(self._known_from[each.op] <= slot for each in pointers if each.op and each.block is block)
+
+    def _assume(self, access: Slice, accesses: list[Operation], are_apart: bool) -> bool:
+        assumption = Assumption(tuple(sorted(accesses, key=self._schedule.index.__getitem__)), are_apart)
+        access.assumptions.append(assumption)
+        if self._tested is not None:
+            return assumption in self._tested
+        return self.can_test(assumption, min(self._schedule.index[op] for op in access.ops))
+
+    def _crossings(self, access: Slice, root: Slice) -> Iterator[tuple[Operation, Operation]]:
+        """Each lane, with each operation that it would pass on its way down to the slot."""
+        is_load = access.form is Form.LOAD
+        crossed = self._writing if is_load else self._effectful
+        for op in access.ops:
+            for index in crossed[bisect_right(crossed, self._schedule.index[op]) : bisect_left(crossed, access.slot)]:
+                other = self._schedule.ops[index]
+                # A store that moves down as well may stay behind. Within one slot, loads are put before stores.
+                slot = root.slot if root.form is Form.STORE and other in root.ops else self._store_slots.get(other, -1)
+                if slot < access.slot + (not is_load) and other not in access.ops:
+                    yield op, other
+
+    def accept(self, store: Slice) -> None:
+        self._store_slots.update(dict.fromkeys(store.ops, store.slot))
+
+    def _conflict(self, op: Operation, other: Operation) -> bool:
+        if not self._aliases.touched_by(other) & self._aliases.regions(op.all_operands[0]):
+            return False
+        return other not in self.address or not self.address[op].differs_from(self.address[other])
+
+
+def _is_scalar_access(op: Operation) -> bool:
+    if (op.kind is not ops.LOAD and op.kind is not ops.STORE) or op.attrs.get("volatile") or op.hidden:
+        return False
+    return not any(operand.type.shape for operand in op.all_operands)

@@ -1,0 +1,152 @@
+"""Run-time checks for what vector accesses need and no analysis could prove.
+
+That is: that narrow offsets don't wrap between the lanes, and that accesses which change places don't overlap. The
+stretch of code that holds them gets a test in front, and a scalar copy that runs when the test fails.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+from tilewright.ir.builder import Builder
+from tilewright.ir.clone import clone_op
+from tilewright.ir.edit import erase_unused, replace_with_jump
+from tilewright.ir.graph import Block, Operation
+from tilewright.ir.types import I1, U64, integer_range
+from tilewright.ir.values import Constant, Value
+from tilewright.passes.vectorizer.addresses import Address, wrapping_offsets
+from tilewright.passes.vectorizer.memory import Memory
+from tilewright.passes.vectorizer.schedule import Schedule
+from tilewright.passes.vectorizer.slices import Assumption, Tree
+
+
+class Version:
+    """The operations numbered from `start` up to `end`, which lie in one block, and what is assumed of them."""
+
+    def __init__(self, start: int, end: int) -> None:
+        self.start = start
+        self.end = end
+        self.assumptions: list[Assumption] = []
+        self.branch: Operation | None = None
+
+    @property
+    def fallback(self) -> Block:
+        assert self.branch is not None
+        return self.branch.successors[1]
+
+    def drop(self) -> None:
+        """Nothing relies on the test after all."""
+        assert self.branch is not None
+        replace_with_jump(self.branch, self.branch.successors[0])
+
+
+def make_versions(trees: Sequence[Tree], schedule: Schedule, memory: Memory) -> list[Version]:
+    versions: list[Version] = []
+    for need in sorted(_needs(trees, schedule), key=lambda need: need.start):
+        last = versions[-1] if versions else None
+        in_same_block = last and schedule.ops[last.start].block is schedule.ops[need.start].block
+        if last and in_same_block and all(memory.can_test(each, last.start) for each in need.assumptions):
+            last.end = max(last.end, need.end)
+            last.assumptions += need.assumptions
+        elif not last or last.end <= need.start:
+            versions.append(need)
+    for version in reversed(versions):
+        _duplicate(version, schedule.ops[version.start : version.end], memory.address)
+    return versions
+
+
+def _needs(trees: Sequence[Tree], schedule: Schedule) -> Iterator[Version]:
+    """Each reaches to the tree's last vector in the block, so that few values have to be merged."""
+    for tree in trees:
+        ends: dict[Block | None, int] = {}
+        for slice in tree.slices:
+            block = schedule.ops[slice.slot].block
+            ends[block] = max(ends.get(block, 0), slice.slot)
+        for slice in tree.slices:
+            if slice.assumptions:
+                need = Version(min(schedule.index[op] for op in slice.ops), ends[slice.ops[0].block])
+                need.assumptions += slice.assumptions
+                yield need
+
+
+def _duplicate(version: Version, region: list[Operation], address: dict[Operation, Address]) -> None:
+    head, after = region[0].block, region[-1].next
+    assert head is not None and after is not None
+    holds = _Test(region, address).build(version.assumptions)
+    join = head.split_before(after, "joined")
+    fast, slow = head.split_before(region[0], "vector"), head.function.add_block("scalar")
+    version.branch = Builder(head, location=region[0].location).branch(holds, fast, slow, likely=True)
+    copies: dict[Any, Any] = {}
+    for op in region:
+        slow.insert(clone_op(op, copies))
+    escaping = []
+    for result in (result for op in region for result in op.results):
+        if outside := [(user, index) for user, index in result.uses if user.block is not fast]:
+            escaping.append(result)
+            merged = join.add_argument(result.type, result.name)
+            for user, index in outside:
+                user.set_operand(index, merged)
+    Builder(fast, location=after.location).jump(join, *escaping)
+    Builder(slow, location=after.location).jump(join, *(copies[value] for value in escaping))
+
+
+class _Test:
+    """Builds the condition in front of a region, with its own copy of the address arithmetic that is inside."""
+
+    def __init__(self, region: list[Operation], address: dict[Operation, Address]) -> None:
+        self._builder = Builder.before(region[0])
+        self._address = address
+        self._copies: dict[Any, Any] = {}
+        self._region = region
+
+    def build(self, assumptions: list[Assumption]) -> Value:
+        families: dict[Hashable, list[Operation]] = {}
+        pairs: dict[Hashable, list[Assumption]] = {}
+        for assumption in assumptions:
+            for op in assumption.accesses:
+                families.setdefault(self._address[op].family, []).append(op)
+            if assumption.are_apart:
+                pairs.setdefault(frozenset(self._address[op].family for op in assumption.accesses), []).append(
+                    assumption
+                )
+        builder = self._builder
+        holds: Value = Constant(I1, 1)
+        for accesses in families.values():
+            for least, span in wrapping_offsets([self._address[op] for op in accesses]):
+                lowest, highest = integer_range(least.type)
+                fits = builder.le(self._early(least), highest - span) if span <= highest - lowest else Constant(I1, 0)
+                holds = builder.and_(holds, fits)
+        for group in pairs.values():
+            holds = builder.and_(holds, self._apart([assumption.accesses for assumption in group]))
+        erase_unused(self._copies.values())
+        return holds
+
+    def _apart(self, pairs: list[tuple[Operation, ...]]) -> Value:
+        """The distances between two families at which any pair would overlap lie in one interval."""
+        first, second = pairs[0]
+        clashes = []
+        for pair in pairs:
+            a, b = pair if self._address[pair[0]].family == self._address[first].family else pair[::-1]
+            shift = self._bytes_from(first, a) - self._bytes_from(second, b)
+            clashes += [shift - _size(b) + 1, shift + _size(a) - 1]
+        builder = self._builder
+        start, end = (builder.cast(self._early(op.all_operands[0]), U64) for op in (first, second))
+        return builder.gt(builder.sub(builder.sub(end, start), min(clashes)), max(clashes) - min(clashes))
+
+    def _bytes_from(self, reference: Operation, access: Operation) -> int:
+        return (self._address[access].offset - self._address[reference].offset) * _size(access)
+
+    def _early(self, value: Value) -> Value:
+        needed = {value}
+        for op in reversed(self._region):
+            if not needed.isdisjoint(op.results):
+                needed.update(op.all_operands)
+        for op in self._region:
+            if not needed.isdisjoint(op.results) and op.results[0] not in self._copies:
+                self._builder.block.insert(clone_op(op, self._copies), self._builder.anchor)
+        return self._copies.get(value, value)
+
+
+def _size(access: Operation) -> int:
+    return access.all_operands[0].type.pointee.element_bytes
