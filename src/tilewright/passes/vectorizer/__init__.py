@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING
 
 from tilewright.ir import ops
 from tilewright.ir.graph import Block, Function
+from tilewright.ir.match import made_by
+from tilewright.ir.values import Constant, literal
 
 if TYPE_CHECKING:
     from tilewright.passes.runner import Runner
@@ -51,7 +53,11 @@ def vectorize(function: Function, costs: VectorCosts, runner: Runner | None = No
 def _may_hold_seeds(block: Block) -> bool:
     stores = 0
     for op in block.ops:
-        if op.kind is ops.INSERT or op.kind is ops.EXTRACT:
+        if op.kind is ops.STORE:
+            stores += not op.all_operands[1].type.shape
+        elif op.kind is ops.INSERT:
+            if made_by(op.all_operands[0], ops.INSERT) or isinstance(op.all_operands[0], Constant):
+                return True
+        elif op.kind is ops.EXTRACT and literal(op.all_operands[1]) == 1:
             return True
-        stores += op.kind is ops.STORE and not op.all_operands[1].type.shape
     return stores > 1

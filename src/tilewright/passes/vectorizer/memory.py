@@ -68,22 +68,22 @@ class Memory:
                 return f"a {op.kind} would pass the {other.kind}{place}, which may touch the same memory"
         return None
 
-    def can_test(self, assumption: Assumption, slot: int) -> bool:
-        """Whether its addresses can be computed at a slot of their block."""
+    def testable_from(self, assumption: Assumption) -> int:
+        """The first slot of their block at which its addresses can be computed, or 0 if at any."""
         block = assumption.accesses[0].block
         if block and block.first not in self._known_from:
             for op in block.ops:
                 inputs = [self._known_from[value.op] for value in op.all_operands if value.op and value.block is block]
                 self._known_from[op] = max(inputs, default=0) if is_movable(op) else self._schedule.index[op] + 1
         pointers = [access.all_operands[0] for access in assumption.accesses]
-        return all(self._known_from[each.op] <= slot for each in pointers if each.op and each.block is block)
+        return max((self._known_from[each.op] for each in pointers if each.op and each.block is block), default=0)
 
     def _assume(self, access: Slice, accesses: list[Operation], are_apart: bool) -> bool:
         assumption = Assumption(tuple(sorted(accesses, key=self._schedule.index.__getitem__)), are_apart)
         access.assumptions.append(assumption)
         if self._tested is not None:
             return assumption in self._tested
-        return self.can_test(assumption, min(self._schedule.index[op] for op in access.ops))
+        return self.testable_from(assumption) <= min(self._schedule.index[op] for op in access.ops)
 
     def _crossings(self, access: Slice, root: Slice) -> Iterator[tuple[Operation, Operation]]:
         """Each lane, with each operation that it would pass on its way down to the slot."""

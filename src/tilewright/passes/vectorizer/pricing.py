@@ -43,10 +43,11 @@ class Pricer:
         return pruned
 
     def gain(self, tree: Tree) -> float:
+        """For each time that the seed runs."""
         frequency = self._schedule.frequency(self._schedule.index[tree.anchor])
         assembly = self._costs.pack(tree.root.type) * frequency if tree.inserts else 0
         tests = sum(_TEST * count for test, count in self._tests_of(tree).items() if test not in self._tests)
-        return assembly - tests - sum(self._own_costs(tree).values())
+        return round((assembly - tests - sum(self._own_costs(tree).values())) / frequency, 2)
 
     def accept(self, tree: Tree) -> None:
         self.replaced |= _replaced_by(tree)

@@ -18,7 +18,7 @@ from tilewright.ir.values import Constant, Value
 from tilewright.passes.vectorizer.addresses import Address, wrapping_offsets
 from tilewright.passes.vectorizer.memory import Memory
 from tilewright.passes.vectorizer.schedule import Schedule
-from tilewright.passes.vectorizer.slices import Assumption, Tree
+from tilewright.passes.vectorizer.slices import Assumption, Slice, Tree
 
 
 class Version:
@@ -43,10 +43,10 @@ class Version:
 
 def make_versions(trees: Sequence[Tree], schedule: Schedule, memory: Memory) -> list[Version]:
     versions: list[Version] = []
-    for need in sorted(_needs(trees, schedule), key=lambda need: need.start):
+    for need in sorted(_needs(trees, schedule, memory), key=lambda need: need.start):
         last = versions[-1] if versions else None
         in_same_block = last and schedule.ops[last.start].block is schedule.ops[need.start].block
-        if last and in_same_block and all(memory.can_test(each, last.start) for each in need.assumptions):
+        if last and in_same_block and max(map(memory.testable_from, need.assumptions)) <= last.start:
             last.end = max(last.end, need.end)
             last.assumptions += need.assumptions
         elif not last or last.end <= need.start:
@@ -56,18 +56,20 @@ def make_versions(trees: Sequence[Tree], schedule: Schedule, memory: Memory) -> 
     return versions
 
 
-def _needs(trees: Sequence[Tree], schedule: Schedule) -> Iterator[Version]:
-    """Each reaches to the tree's last vector in the block, so that few values have to be merged."""
+def _needs(trees: Sequence[Tree], schedule: Schedule, memory: Memory) -> Iterator[Version]:
+    """Each takes in all that a tree has in one block, as far as it can, so that it cuts no slice in two."""
     for tree in trees:
-        ends: dict[Block | None, int] = {}
+        by_block: dict[Block | None, list[Slice]] = {}
         for slice in tree.slices:
-            block = schedule.ops[slice.slot].block
-            ends[block] = max(ends.get(block, 0), slice.slot)
-        for slice in tree.slices:
-            if slice.assumptions:
-                need = Version(min(schedule.index[op] for op in slice.ops), ends[slice.ops[0].block])
-                need.assumptions += slice.assumptions
-                yield need
+            if slice.ops:
+                by_block.setdefault(slice.ops[0].block, []).append(slice)
+        for slices in by_block.values():
+            if assumptions := [assumption for slice in slices for assumption in slice.assumptions]:
+                first = min(schedule.index[op] for slice in slices for op in slice.ops)
+                need = Version(max(first, *map(memory.testable_from, assumptions)), max(each.slot for each in slices))
+                need.assumptions += [each for each in assumptions if schedule.index[each.accesses[0]] >= need.start]
+                if need.assumptions:
+                    yield need
 
 
 def _duplicate(version: Version, region: list[Operation], address: dict[Operation, Address]) -> None:
