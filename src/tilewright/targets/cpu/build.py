@@ -12,11 +12,13 @@ from tilewright.passes.dead_code import dead_code
 from tilewright.passes.hoist_invariants import hoist_invariants
 from tilewright.passes.runner import Runner
 from tilewright.passes.simplify import simplify
+from tilewright.passes.vectorizer import vectorize
 from tilewright.targets.base import Build
 from tilewright.targets.cpu import prepare
 from tilewright.targets.cpu.dialect import CpuDialect
 from tilewright.targets.cpu.lower import lower
 from tilewright.targets.cpu.unit import VectorUnit
+from tilewright.targets.cpu.vector_costs import CpuCosts
 from tilewright.targets.llvm import machine
 from tilewright.targets.llvm.emit import emit_llvm
 from tilewright.targets.numerics import narrow
@@ -31,7 +33,9 @@ def build(module: Module, runner: Runner, processor: machine.Processor, unit: Ve
     def expand_narrow_floats(function: Function) -> None:
         narrow.expand_narrow_floats(function, narrow.HALF_CONVERSIONS if unit.converts_f16 else narrow.NOTHING)
 
-    runner.run(module, (dead_code, expand_math, expand_narrow_floats))
+    runner.apply(module, dead_code)
+    runner.apply(module, vectorize, CpuCosts(unit), runner)
+    runner.run(module, (expand_math, expand_narrow_floats))
     runner.stage("lanes", lambda: print_module(module))
 
     target = machine.target_machine(processor)
