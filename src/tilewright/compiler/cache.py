@@ -7,6 +7,7 @@ import functools
 import hashlib
 import json
 import os
+import sys
 import warnings
 from pathlib import Path
 
@@ -16,15 +17,17 @@ from tilewright.targets.base import Build
 
 # Entries are spread over 256 folders, and each is trimmed to this on its own: 2 GiB in all.
 FOLDER_BYTES = 8 << 20
+_NOT_COMPILER = {"__pycache__", "cli", "compat", "runtime", "simulator"}
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 def cache_folder() -> Path:
     if chosen := os.environ.get("TILEWRIGHT_CACHE_DIR"):
         return Path(chosen).expanduser()
-    import platformdirs
-
-    return platformdirs.user_cache_path("tilewright", appauthor=False)
+    if sys.platform == "darwin":
+        return Path("~/Library/Caches/tilewright").expanduser()
+    base = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
+    return Path(base or os.path.expanduser("~/.cache"), "tilewright")
 
 
 def digest(*parts: str) -> str:
@@ -35,8 +38,11 @@ def digest(*parts: str) -> str:
 def compiler_digest() -> str:
     """Identifies this build of the compiler by its source, so that an edited checkout never meets stale code."""
     hashed = hashlib.sha256(llvmlite.__version__.encode())
-    for path in sorted(Path(__file__).parent.parent.rglob("*.py")):
-        hashed.update(path.read_bytes())
+    for folder, inner, files in os.walk(Path(__file__).parent.parent):
+        inner[:] = sorted(set(inner) - _NOT_COMPILER)
+        for name in sorted(file for file in files if file.endswith(".py")):
+            with open(os.path.join(folder, name), "rb", buffering=0) as source:
+                hashed.update(source.read())
     return hashed.hexdigest()
 
 

@@ -147,4 +147,4 @@ def _described(spec: Any) -> Any:
 
 
 def location_from(fields: list[Any] | None) -> Location | None:
-    return Location(*fields[:4], location_from(fields[4])) if fields else None  # type: ignore[call-arg, arg-type]
+    return Location(*fields[:4], location_from(fields[4])) if fields else None  # type: ignore[call-arg]

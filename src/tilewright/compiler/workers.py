@@ -92,7 +92,8 @@ def _feed(waiting: deque[Compilation], answers: SimpleQueue[tuple[Compilation, A
         except CompilationError as error:
             answer = error
         except Exception:
-            return worker.stop()
+            worker.stop()
+            return
         finally:
             answers.put((compilation, answer))
     worker.rest()
@@ -102,7 +103,8 @@ class _Worker:
     def __init__(self) -> None:
         program = f"import sys; sys.path[:] = {sys.path!a}; import {__name__} as workers; workers.serve()"
         pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
-        self._process: Any = subprocess.Popen([sys.executable, "-c", program], stdin=pipe, stdout=pipe, stderr=nowhere)
+        start: Any = subprocess.Popen
+        self._process = start([sys.executable, "-c", program], stdin=pipe, stdout=pipe, stderr=nowhere)
         self.timer = threading.Timer(0, self.stop)
         pickle.load(self._process.stdout)  # its greeting: no work is taken for it until it is ready
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -143,7 +143,7 @@ def natural_type(number: int | float) -> Type:
     return types.I32 if -(1 << 31) <= number < 1 << 31 else types.I64 if number < 1 << 63 else types.U64
 
 
-def spec_key(spec: Spec) -> Hashable:
+def spec_key(spec: Spec) -> Any:
     """Equal for specs that compile alike. Python's own equality would confuse 1, 1.0 and True, or 0.0 and -0.0."""
     if isinstance(spec, Dynamic):
         return id(spec)

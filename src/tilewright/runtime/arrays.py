@@ -69,11 +69,15 @@ class Placeholder:
     @staticmethod
     def for_dtype(value: Any) -> Any:
         """A placeholder if the value is a dtype of NumPy or PyTorch, else the value."""
-        is_torch_dtype = (type(value).__module__, type(value).__name__) == ("torch", "dtype")
-        return Placeholder(value) if is_torch_dtype or isinstance(value, np.dtype) else value
+        return Placeholder(value) if is_dtype(value) else value
 
     def data_ptr(self) -> int:
         return 0
+
+
+def is_dtype(value: Any) -> bool:
+    """Whether the value is a dtype of NumPy or PyTorch."""
+    return isinstance(value, np.dtype) or (type(value).__module__, type(value).__name__) == ("torch", "dtype")
 
 
 _ELEMENTS = {
@@ -99,7 +103,7 @@ def element_of(dtype: Any) -> ScalarType:
 
 
 @functools.lru_cache(maxsize=256)
-def array_reader(kind: type) -> Callable[[Any], Array] | None:
+def array_reader(kind: Any) -> Callable[[Any], Array] | None:
     """What describes values of this class, or None if they are not arrays."""
     if issubclass(kind, np.ndarray):
         return _read_numpy

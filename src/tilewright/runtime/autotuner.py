@@ -13,6 +13,7 @@ from typing import Any
 from tilewright.errors import LaunchError
 from tilewright.runtime.config import Config
 from tilewright.runtime.launchable import Wrapper
+from tilewright.runtime.route import ASSIGNMENT, Route
 
 Hook = Callable[..., object]
 
@@ -57,15 +58,22 @@ class Autotuner(Wrapper):
         self._restore: Callable[[], None] | None = None
         self._lock = threading.RLock()
 
-    def run(self, *args: Any, **kwargs: Any) -> Any:
+    def _complete(self, route: Route, args: tuple[Any, ...], kwargs: dict[str, Any], launch: dict[str, Any]) -> Any:
         config = self.configs[0]
         if len(self.configs) > 1:
             key = self._key(self._named(args, kwargs))
-            config = self.cache.get(key) or self._choose(key, args, kwargs)
+            config = self.cache.get(key) or self._choose(key, args, kwargs | launch)
+            route.keyed.update(self.keys)
+            route.watch(vars(self), "cache")
+            route.watch(self.cache, key)
         self.best_config = config
+        route.watch(vars(self), "configs")
+        route.watch(config.kwargs, *config.kwargs)
+        route.watches.append((ASSIGNMENT, vars(self), "best_config", config))
         if config.pre_hook is not None:
+            route.is_repeatable = False
             config.pre_hook(self._named(args, kwargs | config.all_kwargs()))
-        return self.fn.run(*args, **self._with(config, kwargs))
+        return self._with(config, kwargs)
 
     def warmup(self, *args: Any, **kwargs: Any) -> list[Any]:
         """Compile every configuration that is not pruned, and give the kernels."""
@@ -94,7 +102,7 @@ class Autotuner(Wrapper):
     def do_bench(self) -> Callable[..., Any]:
         from tilewright.testing import do_bench
 
-        budgets = {"warmup": self.num_warmups, "rep": self.num_reps}
+        budgets: dict[str, Any] = {"warmup": self.num_warmups, "rep": self.num_reps}
         return self.own_bench or functools.partial(do_bench, **{k: v for k, v in budgets.items() if v is not None})
 
     def _bench(self, *args: Any, config: Config, **kwargs: Any) -> Any:

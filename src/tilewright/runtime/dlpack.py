@@ -42,6 +42,19 @@ class _VersionedTensor(ctypes.Structure):
     ]
 
 
+class _Exchange(ctypes.Structure):
+    """The start of `DLPackExchangeAPI`."""
+
+    _fields_: ClassVar = [("major", c_uint32), ("minor", c_uint32), ("others", c_void_p * 4), ("describe", c_void_p)]
+
+
+def describer_of(kind: type) -> int | None:
+    """The address of the C function that fills in a `DLTensor` for an array of this class, if it offers one."""
+    capsule = getattr(kind, "__dlpack_c_exchange_api__", None)
+    exchange = capsule and _Exchange.from_address(capsule_pointer(capsule, b"dlpack_exchange_api"))
+    return exchange.describe if exchange and exchange.major == 1 else None
+
+
 class Export:
     """A producer's array. The capsule is never consumed, so it keeps the memory alive and then releases it."""
 

@@ -32,8 +32,23 @@ class DeviceInfo(NamedTuple):
     shared_bytes: int  # the most that one program can have
 
 
+class NativeEntry(NamedTuple):
+    """How the native launcher runs a program: `i32 function(ptr context, ptr slots, i64 threads, ptr fault)`.
+
+    It is called with the GIL, on a grid that is not empty. `slots` are 8 bytes each: the grid's three sizes, then the
+    parameters. It gives 0, or -1 with an exception set, or a status for `error`, with up to 8 words in `fault`.
+    """
+
+    function: int
+    context: int
+    error: Callable[[Grid, int, Sequence[int]], Exception]
+
+
 class Program(Protocol):
-    """A loaded kernel. Its code is freed when it is."""
+    """A loaded kernel. Its code is freed when it is.
+
+    If it has `native_entry() -> NativeEntry | None`, the native launcher repeats its launches.
+    """
 
     def launch(self, grid: Grid, arguments: Sequence[Array | int | float]) -> None:
         """Run a grid that is not empty, with one argument for each of the compilation's `parameter_types`."""

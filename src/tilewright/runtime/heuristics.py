@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tilewright.runtime.launchable import Wrapper
+from tilewright.runtime.route import Route
 
 Rules = Mapping[str, Callable[[dict[str, Any]], Any]]
 
@@ -15,11 +16,9 @@ class Heuristics(Wrapper):
         super().__init__(fn, arg_names)
         self.values = values
 
-    def run(self, *args: Any, **kwargs: Any) -> Any:
-        named = self._named(args, kwargs)
-        for name, rule in self.values.items():
-            named[name] = kwargs[name] = rule(named)
-        return self.fn.run(*args, **kwargs)
+    def _complete(self, route: Route, args: tuple[Any, ...], kwargs: dict[str, Any], launch: dict[str, Any]) -> Any:
+        route.watch(vars(self), "values")
+        return kwargs | route.apply(self.values, self._named(args, kwargs))
 
 
 def heuristics(values: Rules) -> Callable[[Any], Heuristics]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Iterable
-from types import MethodType
 from typing import Any, overload
 
 from tilewright.compiler.compilation import Compilation, compiler_lock
@@ -12,16 +11,18 @@ from tilewright.errors import CompilationError, LaunchError, Location
 from tilewright.language.context import ACTIVE
 from tilewright.language.function import KernelFunction
 from tilewright.runtime.arguments import Arguments, bind, spec_key
+from tilewright.runtime.arrays import Array
 from tilewright.runtime.compiled import CompiledKernel, is_deferring
 from tilewright.runtime.drivers import default_device, driver_for
 from tilewright.runtime.grid import check_grid
-from tilewright.runtime.launchable import KernelInterface, T
+from tilewright.runtime.launchable import Layer, T
+from tilewright.runtime.route import Route
 from tilewright.runtime.settings import OPTION_NAMES, choose_options, current_settings
 
 MOST_SPECIALIZATIONS = 512  # that one kernel keeps loaded
 
 
-class JITFunction(KernelFunction, KernelInterface[T]):
+class JITFunction(KernelFunction, Layer[T]):
     """A kernel. It is compiled once for each set of argument types, constants and options that it is launched with."""
 
     def __init__(
@@ -40,7 +41,7 @@ class JITFunction(KernelFunction, KernelInterface[T]):
         self.noinline = noinline
         self.pre_run_hooks: list[Callable[..., object]] = []
         self._kernels: dict[Hashable, CompiledKernel] = {}
-        self._launcher: Any = None  # repeats launches on the CPU in native code
+        self._start()
 
     @property
     def constexprs(self) -> list[int]:
@@ -48,51 +49,36 @@ class JITFunction(KernelFunction, KernelInterface[T]):
 
     def add_pre_run_hook(self, hook: Callable[..., object]) -> None:
         """Have `hook` called with the arguments of every launch."""
-        self.pre_run_hooks.append(hook)
-
-    def __getitem__(self, grid: Any) -> Callable[..., Any]:
-        # Libraries replace `run` to watch launches, and then it must not be bypassed.
-        if (
-            self._launcher
-            and self.run.__class__ is MethodType
-            and self.run.__func__ is _RUN
-            and not self.pre_run_hooks
-            and grid is not None
-        ):
-            return MethodType(self._launcher.launch, grid)
-        return super().__getitem__(grid)
-
-    def run(self, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> CompiledKernel:
-        """What `kernel[grid](...)` and `warmup` do."""
-        for hook in self.pre_run_hooks:
-            hook(*args, **kwargs)
-        if warmup:
-            kernel, _, _ = self._select(args, kwargs)
-            if not is_deferring.get():
-                kernel.load()
-            return kernel
-        if self._launcher:
-            return self._launcher.launch(grid, *args, **kwargs)
-        return self._launch(None, grid, *args, **kwargs)
+        self.pre_run_hooks = [*self.pre_run_hooks, hook]  # a new list, which the native launcher notices
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if ACTIVE.get(None) is None:
             hint = f"launch it as {self.__name__}[grid](...)"
-            raise LaunchError(f"{self.__name__} is a kernel, which only other kernels can call", self._location, hint)
+            raise LaunchError(f"{self.__name__} is a kernel, which only other kernels can call", self.location, hint)
         return super().__call__(*args, **kwargs)
 
-    def _launch(self, native_key: bytes | None, grid: Any, /, *args: Any, **kwargs: Any) -> CompiledKernel:
-        """The general way. The native launcher comes here with its key for each launch that it cannot repeat."""
+    def _warm_up(self, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> CompiledKernel:
+        kernel, _, _ = self._select(args, kwargs)
+        if not is_deferring.get():
+            kernel.load()
+        return kernel
+
+    def _follow(self, route: Route, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> CompiledKernel:
+        for hook in self.pre_run_hooks:
+            hook(*args, **kwargs)
         kernel, bound, values = self._select(args, kwargs)
         sizes = grid(bound | kwargs) if callable(grid) else grid
         try:
             sizes = check_grid(sizes)
         except LaunchError as error:
             raise self._located(error) from None
+        # Not on the first launch, which is often the only one, and should not wait for the launcher to be built.
+        is_worth_planning = hasattr(kernel.program, "native_entry") and route.is_repeatable and not self.pre_run_hooks
         kernel.launch(sizes, values)
-        if make_launcher := getattr(kernel.driver, "make_launcher", None):
-            self._launcher = self._launcher or make_launcher(self.params, self._launch, self._location)
-            self._launcher.remember(native_key, kernel, args, kwargs, values)
+        devices = {value.device for value in values if type(value) is Array}  # pinned memory can make them two
+        if is_worth_planning and len(devices) <= 1 and not kernel.compilation.options.sanitize:
+            route.watch(vars(self), "pre_run_hooks")
+            route.kernel._launcher_for(route, self, kernel.driver.facts).remember(route, kernel, bound | kwargs, values)
         return kernel
 
     def _select(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[CompiledKernel, dict[str, Any], Any]:
@@ -108,7 +94,7 @@ class JITFunction(KernelFunction, KernelInterface[T]):
             options = choose_options(settings.options, given, driver.target.ignored_options)
         except LaunchError as error:
             raise self._located(error) from None
-        key = (driver, options, *map(spec_key, specs))
+        key: Any = (driver, options, *map(spec_key, specs))
         kernel = self._kernels.get(key)
         if kernel is None or kernel.compilation.dependencies.is_stale():
             compilation = Compilation(self, dict(zip(bound, specs, strict=True)), options, driver.target)
@@ -117,16 +103,14 @@ class JITFunction(KernelFunction, KernelInterface[T]):
 
     def _keep(self, key: Hashable, kernel: CompiledKernel) -> CompiledKernel:
         with compiler_lock:
-            replaced = self._kernels.pop(key, None)
+            self._kernels.pop(key, None)
             if len(self._kernels) >= MOST_SPECIALIZATIONS:
-                replaced = self._kernels.pop(next(iter(self._kernels)))
-            if replaced and self._launcher:
-                self._launcher.forget(replaced)
+                del self._kernels[next(iter(self._kernels))]
             self._kernels[key] = kernel
         return kernel
 
     @property
-    def _location(self) -> Location:
+    def location(self) -> Location:
         """The line of the `def`."""
         code = self._python.__code__
         try:
@@ -136,10 +120,7 @@ class JITFunction(KernelFunction, KernelInterface[T]):
         return Location(source.file, source.first_line, 0, self.__name__)
 
     def _located(self, error: LaunchError) -> LaunchError:
-        return LaunchError(error.message, self._location, error.hint)
-
-
-_RUN = JITFunction.run
+        return LaunchError(error.message, self.location, error.hint)
 
 
 @overload

@@ -6,9 +6,11 @@ import functools
 import importlib
 import pickle
 from collections.abc import Callable, Sequence
+from types import MethodType
 from typing import Any, Generic, TypeVar
 
 from tilewright.runtime.arrays import Placeholder
+from tilewright.runtime.route import ATTRIBUTE, Route
 
 T = TypeVar("T")
 
@@ -44,14 +46,78 @@ class KernelInterface(Generic[T]):
         return self
 
 
-class Wrapper(KernelInterface[Any]):
+class Layer(KernelInterface[T]):
+    """A kernel or a decorator of ours. Launches that start here are repeated in native code, down to the last layer."""
+
+    arg_names: list[str]
+    _launcher: Any = None
+
+    def __getitem__(self, grid: Any) -> Callable[..., Any]:
+        # Libraries replace `run` to watch launches, and then it must not be bypassed.
+        if self.run == self._own_run and grid is not None:
+            return MethodType(self._launch, grid)
+        return functools.partial(self.run, grid=grid, warmup=False)
+
+    def run(self, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> Any:
+        """What `kernel[grid](...)` and `warmup` do."""
+        return self._warm_up(grid, args, kwargs) if warmup else self._launch(grid, *args, **kwargs)
+
+    def _start(self) -> None:
+        self._own_run = MethodType(_RUN, self)
+        self._launch: Callable[..., Any] = self._launch_in_python
+
+    def _launch_in_python(self, grid: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return self._follow(Route(self, args, kwargs), grid, args, kwargs)
+
+    def _follow(self, route: Route, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Do this layer's part of a launch, and note in the route all that it depended on."""
+        raise NotImplementedError
+
+    def _warm_up(self, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def _launcher_for(self, route: Route, function: Any, facts: frozenset[str]) -> Any:
+        """This layer's launcher, replaced if its keys say too little for this route."""
+        from tilewright.runtime.native.launcher import Launcher
+
+        launcher = self._launcher
+        if not (launcher and route.keyed <= launcher.keyed and facts <= launcher.facts):
+            keyed, facts = (route.keyed | launcher.keyed, facts | launcher.facts) if launcher else (route.keyed, facts)
+            launcher = Launcher(function.params, keyed, facts, self._launch_in_python, function.location)
+            self._launcher, self._launch = launcher, launcher.launch
+        return launcher
+
+
+_RUN = Layer.run
+
+
+class Wrapper(Layer[Any]):
     """A decorator's kernel, which adds keywords to each launch of the kernel inside."""
 
     def __init__(self, fn: Any, arg_names: Sequence[str]) -> None:
         self.fn = fn
-        self.arg_names = arg_names
+        self.arg_names = list(arg_names)
         self.base_fn = layers(fn)[-1]
         self.__name__, self.__doc__ = self.base_fn.__name__, self.base_fn.__doc__
+        self._start()
+
+    def _complete(self, route: Route, args: tuple[Any, ...], kwargs: dict[str, Any], launch: dict[str, Any]) -> Any:
+        """The keywords for the kernel inside. `launch` has `grid` and `warmup`."""
+        raise NotImplementedError
+
+    def _follow(self, route: Route, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        kwargs = self._complete(route, args, kwargs, {"grid": grid, "warmup": False})
+        inner = self.fn
+        if not (route.is_repeatable and isinstance(inner, Layer) and inner.run == inner._own_run):
+            return inner.run(*args, grid=grid, warmup=False, **kwargs)
+        route.watch(vars(self), "fn")
+        route.watch(vars(inner), "run")
+        route.watches.append((ATTRIBUTE, type(inner), "run", _RUN))
+        return inner._follow(route, grid, args, kwargs)
+
+    def _warm_up(self, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        launch = {"grid": grid, "warmup": True}
+        return self.fn.run(*args, **launch, **self._complete(Route(self, args, kwargs), args, kwargs, launch))
 
     def _named(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         """The arguments by name."""

@@ -1,1 +1,1 @@
-"""The CPU as a device: loading machine code, the thread pool and the native launcher."""
+"""The CPU as a device: its driver, its loaded kernels and its thread pool."""

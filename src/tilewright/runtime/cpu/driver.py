@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from tilewright.runtime.cpu.launcher import Launcher
 from tilewright.runtime.cpu.program import CpuProgram
 from tilewright.runtime.drivers import HOST_SHARED_BYTES, DeviceInfo
 from tilewright.runtime.settings import current_settings
@@ -15,7 +14,6 @@ class CpuDriver:
     facts: frozenset[str] = frozenset()  # the code needs no alignment, and checks for overlap as it runs
     is_timeable = True
     load = CpuProgram
-    make_launcher = Launcher
     time = staticmethod(time_on_host)
 
     def __init__(self) -> None:

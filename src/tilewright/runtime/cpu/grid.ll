@@ -1,126 +1,133 @@
-; Runs a grid. Nothing here holds the GIL but to look for signals.
+; Runs a grid. Nothing here holds the GIL but to print and to look for signals.
 ;
-; The launching thread always works on its own grid, and asks for help once what is left looks worth it. Programs are
-; claimed in chunks from one counter, so they start in increasing order.
+; The launching thread always works on its own grid, and asks for help once what is left looks worth it. A grid of more
+; programs than a range can number is run as several windows, one after another.
 
 ; entry, bytes of scratch, nanoseconds for one program in recent launches
 %Kernel = type { ptr, i64, float }
-; kernel, argument slots, programs, threads at work, status, where a fault goes, padding, next unclaimed program
-%Job = type { ptr, ptr, i64, i64, i32, ptr, [64 x i8], i64, [64 x i8] }
+; kernel, argument slots, the window's first program, threads that have ranges, status, where a fault goes
+%Job = type { ptr, ptr, i64, i64, i32, ptr }
 
 @spare_scratch = internal global ptr null
+@printer = external global i8
+@printer_format = private constant [4 x i8] c"yKK\00"
 
 declare ptr @malloc(i64)
 declare void @free(ptr)
+declare void @Py_DecRef(ptr)
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
+declare i32 @PyGILState_Ensure()
+declare void @PyGILState_Release(i32)
 declare i32 @PyErr_CheckSignals()
+declare ptr @PyErr_Occurred()
 declare ptr @PyErr_NoMemory()
-declare i64 @llvm.smin.i64(i64, i64)
-declare i64 @llvm.smax.i64(i64, i64)
-declare i64 @llvm.fptosi.sat.i64.f32(float)
-declare float @llvm.maxnum.f32(float, float)
+declare ptr @PyObject_CallFunction(ptr, ptr, ...)
 
 ; Runs the grid whose sizes lead `slots`. Called with the GIL. Gives 0, or -1 with an exception set, or the kernel's own
 ; status with `fault` filled in.
 define i32 @run_grid(ptr %kernel, ptr %slots, i64 %threads, ptr %fault) {
 entry:
   %job = alloca %Job
-  %thread_state = alloca ptr
-  %sizes = load [3 x i64], ptr %slots
-  %x = extractvalue [3 x i64] %sizes, 0
-  %y = extractvalue [3 x i64] %sizes, 1
-  %z = extractvalue [3 x i64] %sizes, 2
+  %y.at = getelementptr i64, ptr %slots, i64 1
+  %z.at = getelementptr i64, ptr %slots, i64 2
+  %x = load i64, ptr %slots
+  %y = load i64, ptr %y.at
+  %z = load i64, ptr %z.at
   %xy = mul i64 %x, %y
   %total = mul i64 %xy, %z
   store ptr %kernel, ptr %job
   %job.slots = getelementptr %Job, ptr %job, i32 0, i32 1
   store ptr %slots, ptr %job.slots
-  %job.total = getelementptr %Job, ptr %job, i32 0, i32 2
-  store i64 %total, ptr %job.total
-  %job.threads = getelementptr %Job, ptr %job, i32 0, i32 3
-  store i64 1, ptr %job.threads
+  %job.base = getelementptr %Job, ptr %job, i32 0, i32 2
   %job.status = getelementptr %Job, ptr %job, i32 0, i32 4
   store i32 0, ptr %job.status
   %job.fault = getelementptr %Job, ptr %job, i32 0, i32 5
   store ptr %fault, ptr %job.fault
-  %job.next = getelementptr %Job, ptr %job, i32 0, i32 7
-  store i64 0, ptr %job.next
   %spare = atomicrmw xchg ptr @spare_scratch, ptr null acq_rel
-  %scratch = call ptr @grow_scratch(ptr %spare, ptr %kernel)
-  %is_refused = icmp eq ptr %scratch, null
+  %block = call ptr @grow_scratch(ptr %spare, ptr %kernel)
+  %is_refused = icmp eq ptr %block, null
   br i1 %is_refused, label %no_memory, label %start
 no_memory:
   call ptr @PyErr_NoMemory()
   ret i32 -1
 start:
-  %saved = call ptr @PyEval_SaveThread()
-  store ptr %saved, ptr %thread_state
+  %scratch = call ptr @open_scratch(ptr %block)
+  %thread_state = call ptr @PyEval_SaveThread()
   %is_single = icmp eq i64 %total, 1
-  br i1 %is_single, label %single, label %many
+  br i1 %is_single, label %single, label %window
 single:
   call void @run_programs(ptr %job, ptr %scratch, i64 0, i64 1)
   br label %done
-many:
-  call void @lead(ptr %job, ptr %scratch, i64 %threads, ptr %thread_state)
-  br label %done
+window:
+  %base = phi i64 [ 0, %start ], [ %base.next, %window ]
+  store i64 %base, ptr %job.base
+  %left = sub i64 %total, %base
+  %count = call i64 @llvm.smin.i64(i64 %left, i64 $window)
+  call void @lead(ptr %job, ptr %scratch, i64 %count, i64 %threads, ptr %thread_state)
+  %base.next = add i64 %base, %count
+  %so_far = load i32, ptr %job.status
+  %is_healthy = icmp eq i32 %so_far, 0
+  %has_more = icmp slt i64 %base.next, %total
+  %goes_on = and i1 %is_healthy, %has_more
+  br i1 %goes_on, label %window, label %done
 done:
-  %displaced = atomicrmw xchg ptr @spare_scratch, ptr %scratch acq_rel
+  %displaced = atomicrmw xchg ptr @spare_scratch, ptr %block acq_rel
   call void @free(ptr %displaced)
-  %state = load ptr, ptr %thread_state
-  call void @PyEval_RestoreThread(ptr %state)
+  call void @PyEval_RestoreThread(ptr %thread_state)
+  %error = call ptr @PyErr_Occurred()
+  %has_error = icmp ne ptr %error, null
   %status = load i32, ptr %job.status
-  ret i32 %status
+  %result = select i1 %has_error, i32 -1, i32 %status
+  ret i32 %result
 }
 
-; The launching thread's share of a grid.
-define internal void @lead(ptr %job, ptr %scratch, i64 %threads, ptr %thread_state) {
+; The launching thread's share of a window.
+define internal void @lead(ptr %job, ptr %scratch, i64 %count, i64 %threads, ptr %thread_state) {
 entry:
+  %whole = alloca i64
+  %everything = shl i64 %count, 32
+  store i64 %everything, ptr %whole
+  %job.threads = getelementptr %Job, ptr %job, i32 0, i32 3
+  store i64 1, ptr %job.threads
   %kernel = load ptr, ptr %job
   %kernel.cost = getelementptr %Kernel, ptr %kernel, i32 0, i32 2
   %expected = load atomic float, ptr %kernel.cost monotonic, align 4
-  %job.total = getelementptr %Job, ptr %job, i32 0, i32 2
-  %total = load i64, ptr %job.total
-  %job.next = getelementptr %Job, ptr %job, i32 0, i32 7
   %start = call i64 @now()
-  ; Alone, an eighth of the grid comes first, to check the expected cost while there is still work to share.
-  %padded = add i64 %total, 7
-  %probe = lshr i64 %padded, 3
   br label %decide
 decide:
   %cost = phi float [ %expected, %entry ], [ %measured, %again ]
-  %solo_limit = phi i64 [ %probe, %entry ], [ %total, %again ]
+  %budget = phi float [ $first_chunk_ns.0, %entry ], [ $longest_chunk_ns.0, %again ]
+  ; Alone, an eighth comes first, to check the expected cost while there is still work to share.
+  %solo_parts = phi i64 [ 8, %entry ], [ 1, %again ]
   %had = phi i64 [ 0, %entry ], [ %helpers, %again ]
   %before = phi i64 [ %start, %entry ], [ %after, %again ]
   %polled = phi i64 [ %start, %entry ], [ %polled.next, %again ]
-  %next = load atomic i64, ptr %job.next monotonic, align 8
-  %left = sub i64 %total, %next
-  %left.f = sitofp i64 %left to float
-  %time_left = fmul float %left.f, %cost
-  %shares.f = fdiv float %time_left, $share_ns.0
-  %shares = call i64 @llvm.fptosi.sat.i64.f32(float %shares.f)
-  %usable = call i64 @llvm.smin.i64(i64 %threads, i64 %left)
-  %wanted = call i64 @llvm.smin.i64(i64 %usable, i64 %shares)
+  %rest = load i64, ptr %whole
+  %left = call i64 @length_of(i64 %rest)
+  %share = call i64 @programs_in(float $share_ns.0, float %cost)
+  %shares = udiv i64 %left, %share
+  %wanted = call i64 @llvm.smin.i64(i64 %threads, i64 %shares)
   %is_worth = icmp sgt i64 %wanted, 1
   %was_alone = icmp eq i64 %had, 0
   %asks = and i1 %is_worth, %was_alone
   br i1 %asks, label %ask, label %work
 ask:
-  %offered = call i64 @offer(ptr %job, i64 %wanted)
+  %offered = call i64 @offer(ptr %job, i64 %rest, i64 %wanted)
   %woken = call i64 @now()
   br label %work
 work:
   %helpers = phi i64 [ %had, %decide ], [ %offered, %ask ]
   %began = phi i64 [ %before, %decide ], [ %woken, %ask ]
   %is_alone = icmp eq i64 %helpers, 0
-  %fair = call i64 @fair_chunk(ptr %job)
-  %limit = select i1 %is_alone, i64 %solo_limit, i64 %fair
-  %count = call i64 @run_chunk(ptr %job, ptr %scratch, i64 %limit, float %cost)
-  %is_over = icmp eq i64 %count, 0
+  %own = select i1 %is_alone, ptr %whole, ptr @ranges
+  %parts = select i1 %is_alone, i64 %solo_parts, i64 3
+  %ran = call i64 @run_chunk(ptr %job, ptr %scratch, ptr %own, i64 %parts, float %cost, float %budget)
+  %is_over = icmp eq i64 %ran, 0
   br i1 %is_over, label %finish, label %measure
 measure:
   %after = call i64 @now()
-  %measured = call float @cost_of(i64 %began, i64 %after, i64 %count)
+  %measured = call float @cost_of(i64 %began, i64 %after, i64 %ran)
   %unpolled = sub i64 %after, %polled
   %is_due = icmp sgt i64 %unpolled, $poll_ns
   br i1 %is_due, label %poll, label %again
@@ -133,7 +140,8 @@ again:
 finish:
   ; The cost falls slowly: waking workers for nothing is cheaper than running a long program alone.
   %faded = fmul float %expected, 0.5
-  %remembered = call float @llvm.maxnum.f32(float %cost, float %faded)
+  %has_fallen = fcmp olt float %cost, %faded
+  %remembered = select i1 %has_fallen, float %faded, float %cost
   store atomic float %remembered, ptr %kernel.cost monotonic, align 4
   br i1 %is_alone, label %done, label %gather
 gather:
@@ -143,71 +151,63 @@ done:
   ret void
 }
 
-; A worker's share of a grid. Gives its scratch, which may have moved.
-define internal ptr @help(ptr %job, ptr %old_scratch) {
+; A worker's share of a window. Gives its block of scratch, which may have moved.
+define internal ptr @help(ptr %job, ptr %own, ptr %old_block) {
 entry:
   %kernel = load ptr, ptr %job
   %kernel.cost = getelementptr %Kernel, ptr %kernel, i32 0, i32 2
   %expected = load atomic float, ptr %kernel.cost monotonic, align 4
-  %scratch = call ptr @grow_scratch(ptr %old_scratch, ptr %kernel)
-  %start = call i64 @now()
-  %is_refused = icmp eq ptr %scratch, null
-  br i1 %is_refused, label %done, label %work
+  %block = call ptr @grow_scratch(ptr %old_block, ptr %kernel)
+  %is_refused = icmp eq ptr %block, null
+  br i1 %is_refused, label %done, label %start
+start:
+  %scratch = call ptr @open_scratch(ptr %block)
+  %began = call i64 @now()
+  br label %work
 work:
-  %cost = phi float [ %expected, %entry ], [ %measured, %measure ]
-  %before = phi i64 [ %start, %entry ], [ %after, %measure ]
-  %limit = call i64 @fair_chunk(ptr %job)
-  %count = call i64 @run_chunk(ptr %job, ptr %scratch, i64 %limit, float %cost)
-  %is_over = icmp eq i64 %count, 0
+  %cost = phi float [ %expected, %start ], [ %measured, %measure ]
+  %budget = phi float [ $first_chunk_ns.0, %start ], [ $longest_chunk_ns.0, %measure ]
+  %before = phi i64 [ %began, %start ], [ %after, %measure ]
+  %ran = call i64 @run_chunk(ptr %job, ptr %scratch, ptr %own, i64 3, float %cost, float %budget)
+  %is_over = icmp eq i64 %ran, 0
   br i1 %is_over, label %done, label %measure
 measure:
   %after = call i64 @now()
-  %measured = call float @cost_of(i64 %before, i64 %after, i64 %count)
+  %measured = call float @cost_of(i64 %before, i64 %after, i64 %ran)
   br label %work
 done:
-  ret ptr %scratch
+  ret ptr %block
 }
 
-; Chunks shrink with what is left, so that threads finish together.
-define internal i64 @fair_chunk(ptr %job) {
-  %job.total = getelementptr %Job, ptr %job, i32 0, i32 2
-  %total = load i64, ptr %job.total
-  %job.threads = getelementptr %Job, ptr %job, i32 0, i32 3
-  %threads = load i64, ptr %job.threads
-  %job.next = getelementptr %Job, ptr %job, i32 0, i32 7
-  %next = load atomic i64, ptr %job.next monotonic, align 8
-  %left = sub i64 %total, %next
-  %parts = mul i64 %threads, 3
-  %chunk = sdiv i64 %left, %parts
-  ret i64 %chunk
-}
-
-; Claims and runs about `limit` programs that take `cost` each. Gives how many, or 0 when the job is over.
-define internal i64 @run_chunk(ptr %job, ptr %scratch, i64 %limit, float %cost) {
+; Runs one in `parts` of the range at `own`, for `budget` nanoseconds at most. Gives how many: 0 when the job is over.
+define internal i64 @run_chunk(ptr %job, ptr %scratch, ptr %own, i64 %parts, float %cost, float %budget) {
 entry:
+  %least = call i64 @programs_in(float $shortest_chunk_ns.0, float %cost)
+  %most = call i64 @programs_in(float %budget, float %cost)
   %job.status = getelementptr %Job, ptr %job, i32 0, i32 4
   %status = load atomic i32, ptr %job.status monotonic, align 4
   %is_healthy = icmp eq i32 %status, 0
   br i1 %is_healthy, label %claim, label %over
 claim:
-  %most.f = fdiv float $longest_chunk_ns.0, %cost
-  %most = call i64 @llvm.fptosi.sat.i64.f32(float %most.f)
-  %least.f = fdiv float $shortest_chunk_ns.0, %cost
-  %least = call i64 @llvm.fptosi.sat.i64.f32(float %least.f)
-  %capped = call i64 @llvm.smin.i64(i64 %limit, i64 %most)
-  %raised = call i64 @llvm.smax.i64(i64 %capped, i64 %least)
-  %chunk = call i64 @llvm.smax.i64(i64 %raised, i64 1)
-  %job.total = getelementptr %Job, ptr %job, i32 0, i32 2
-  %total = load i64, ptr %job.total
-  %job.next = getelementptr %Job, ptr %job, i32 0, i32 7
-  %first = atomicrmw add ptr %job.next, i64 %chunk monotonic
-  %is_real = icmp slt i64 %first, %total
-  br i1 %is_real, label %run, label %over
+  %chunk = call i64 @claim(ptr %own, i64 %parts, i64 %least, i64 %most)
+  %is_empty = icmp eq i64 %chunk, 0
+  br i1 %is_empty, label %empty, label %run
+empty:
+  %job.threads = getelementptr %Job, ptr %job, i32 0, i32 3
+  %threads = load i64, ptr %job.threads
+  %is_shared = icmp sgt i64 %threads, 1
+  br i1 %is_shared, label %steal, label %over
+steal:
+  %has_stolen = call i1 @steal(ptr %own, i64 %threads, i64 %least)
+  br i1 %has_stolen, label %claim, label %over
 run:
-  %end = add i64 %first, %chunk
-  %last = call i64 @llvm.smin.i64(i64 %end, i64 %total)
+  %job.base = getelementptr %Job, ptr %job, i32 0, i32 2
+  %base = load i64, ptr %job.base
+  %next = and i64 %chunk, 4294967295
+  %count = call i64 @length_of(i64 %chunk)
+  %first = add i64 %base, %next
+  %last = add i64 %first, %count
   call void @run_programs(ptr %job, ptr %scratch, i64 %first, i64 %last)
-  %count = sub i64 %last, %first
   ret i64 %count
 over:
   ret i64 0
@@ -220,11 +220,7 @@ entry:
   %code = load ptr, ptr %kernel
   %job.slots = getelementptr %Job, ptr %job, i32 0, i32 1
   %slots = load ptr, ptr %job.slots
-  %address = ptrtoint ptr %scratch to i64
-  %misalignment = urem i64 %address, $scratch_alignment
-  %skip = sub i64 $scratch_alignment, %misalignment
-  %aligned = getelementptr i8, ptr %scratch, i64 %skip
-  %status = call i32 %code(ptr %slots, ptr %aligned, i64 %first, i64 %last)
+  %status = call i32 %code(ptr %slots, ptr %scratch, i64 %first, i64 %last)
   %is_healthy = icmp eq i32 %status, 0
   br i1 %is_healthy, label %done, label %failed
 failed:
@@ -235,7 +231,7 @@ failed:
 report:
   %job.fault = getelementptr %Job, ptr %job, i32 0, i32 5
   %fault = load ptr, ptr %job.fault
-  %details = load [$fault_slots x i64], ptr %aligned
+  %details = load [$fault_slots x i64], ptr %scratch
   store [$fault_slots x i64] %details, ptr %fault
   br label %done
 done:
@@ -248,8 +244,16 @@ define internal float @cost_of(i64 %start, i64 %end, i64 %count) {
   %span.f = sitofp i64 %span to float
   %count.f = sitofp i64 %count to float
   %each = fdiv float %span.f, %count.f
-  %cost = call float @llvm.maxnum.f32(float %each, float 0.25)
+  %cost = fadd float %each, 0.125
   ret float %cost
+}
+
+; How many programs fill this time: at least one.
+define internal i64 @programs_in(float %nanoseconds, float %cost) {
+  %ratio = fdiv float %nanoseconds, %cost
+  %whole = fptosi float %ratio to i64
+  %count = call i64 @llvm.smax.i64(i64 %whole, i64 1)
+  ret i64 %count
 }
 
 ; A block of scratch starts with its size, and has room to be aligned after that. Gives null if memory is short.
@@ -278,14 +282,25 @@ done:
   ret ptr %fresh
 }
 
-; Runs Python's signal handlers, and stops the job if one raises.
+; The aligned scratch in a block, with its first slot cleared to tell the kernel that the rest is of another launch.
+define internal ptr @open_scratch(ptr %block) {
+  %address = ptrtoint ptr %block to i64
+  %misalignment = urem i64 %address, $scratch_alignment
+  %skip = sub i64 $scratch_alignment, %misalignment
+  %scratch = getelementptr i8, ptr %block, i64 %skip
+  store i64 0, ptr %scratch
+  ret ptr %scratch
+}
+
+; Runs Python's signal handlers, and stops the job if one raises, or if printing has.
 define internal void @check_signals(ptr %job, ptr %thread_state) {
 entry:
-  %state = load ptr, ptr %thread_state
-  call void @PyEval_RestoreThread(ptr %state)
+  call void @PyEval_RestoreThread(ptr %thread_state)
+  %earlier = call ptr @PyErr_Occurred()
+  %has_failed = icmp ne ptr %earlier, null
+  br i1 %has_failed, label %stop, label %check
+check:
   %result = call i32 @PyErr_CheckSignals()
-  %saved = call ptr @PyEval_SaveThread()
-  store ptr %saved, ptr %thread_state
   %is_quiet = icmp eq i32 %result, 0
   br i1 %is_quiet, label %done, label %stop
 stop:
@@ -293,5 +308,22 @@ stop:
   store atomic i32 -1, ptr %job.status monotonic, align 4
   br label %done
 done:
+  call ptr @PyEval_SaveThread()
+  ret void
+}
+
+; What a kernel calls to print. An exception, such as Ctrl-C, stays set on the launching thread and ends the launch.
+define void @print_hook(ptr %site, ptr %program, ptr %data) {
+entry:
+  %state = call i32 @PyGILState_Ensure()
+  %earlier = call ptr @PyErr_Occurred()
+  %has_failed = icmp ne ptr %earlier, null
+  br i1 %has_failed, label %done, label %print
+print:
+  %none = call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr @printer, ptr @printer_format, ptr %site, ptr %program, ptr %data)
+  call void @Py_DecRef(ptr %none)
+  br label %done
+done:
+  call void @PyGILState_Release(i32 %state)
   ret void
 }

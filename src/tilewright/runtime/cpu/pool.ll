@@ -4,8 +4,8 @@
 ; sleeps). Whoever moves it out of `asleep` or `awaited` releases the lock that the sleeper waits on. An offer that was
 ; not taken up is withdrawn, so a launch never waits for a worker to wake.
 
-; state, job, the lock it sleeps on, the lock that the launcher sleeps on, next worker, padding
-%Worker = type { i32, ptr, ptr, ptr, ptr, [128 x i8] }
+; state, job, the lock it sleeps on, the lock that the launcher sleeps on, next worker, its range, padding
+%Worker = type { i32, ptr, ptr, ptr, ptr, ptr, [128 x i8] }
 
 @workers = internal global ptr null
 @is_taken = internal global i32 0
@@ -24,8 +24,9 @@ define void @forget_workers() {
   ret void
 }
 
-; Offers the job to `threads` - 1 workers. Gives how many there were: none if another grid has the pool.
-define internal i64 @offer(ptr %job, i64 %threads) {
+; Deals out `range`, and offers the job to `threads` - 1 workers.
+; Gives how many there were: none if another grid has the pool.
+define internal i64 @offer(ptr %job, i64 %range, i64 %threads) {
 entry:
   %swap = cmpxchg ptr @is_taken, i32 0, i32 1 acquire monotonic
   %is_ours = extractvalue { i32, i1 } %swap, 1
@@ -35,6 +36,7 @@ busy:
 start:
   %job.threads = getelementptr %Job, ptr %job, i32 0, i32 3
   store i64 %threads, ptr %job.threads
+  call void @deal(i64 %range, i64 %threads)
   %wanted = sub i64 %threads, 1
   br label %each
 each:
@@ -49,6 +51,10 @@ find:
 post:
   %worker.job = getelementptr %Worker, ptr %worker, i32 0, i32 1
   store ptr %job, ptr %worker.job
+  %count.next = add i64 %count, 1
+  %share = getelementptr [16 x i64], ptr @ranges, i64 %count.next
+  %worker.range = getelementptr %Worker, ptr %worker, i32 0, i32 5
+  store ptr %share, ptr %worker.range
   %was = atomicrmw xchg ptr %worker, i32 2 acq_rel
   %was_asleep = icmp eq i32 %was, 1
   br i1 %was_asleep, label %wake, label %next
@@ -58,13 +64,13 @@ wake:
   call void @PyThread_release_lock(ptr %alarm)
   br label %next
 next:
-  %count.next = add i64 %count, 1
   %worker.next = getelementptr %Worker, ptr %worker, i32 0, i32 4
   br label %each
 done:
   %is_unused = icmp eq i64 %count, 0
   br i1 %is_unused, label %give_back, label %exit
 give_back:
+  store i64 1, ptr %job.threads
   store atomic i32 0, ptr @is_taken release, align 4
   br label %exit
 exit:
@@ -122,7 +128,9 @@ accept:
   br i1 %is_ours, label %work, label %idle
 work:
   %job = load ptr, ptr %worker.job
-  %grown = call ptr @help(ptr %job, ptr %scratch)
+  %worker.range = getelementptr %Worker, ptr %worker, i32 0, i32 5
+  %range = load ptr, ptr %worker.range
+  %grown = call ptr @help(ptr %job, ptr %range, ptr %scratch)
   %was = atomicrmw xchg ptr %worker, i32 0 acq_rel
   %is_awaited = icmp eq i32 %was, 4
   br i1 %is_awaited, label %tell, label %idle

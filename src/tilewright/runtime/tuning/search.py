@@ -94,8 +94,11 @@ def _quickest(tuner: Autotuner, kernels: Kernels, progress: Progress) -> Trial:
     timer = kernels[first].driver.time
     try:
         if tuner.own_bench:
-            results = {trial: (trial.bench(restore), progress.step())[0] for trial in kernels}
-            ranked = dict(sorted(((trial, _median(result)) for trial, result in results.items()), key=lambda r: r[1]))
+            results = {}
+            for trial in kernels:
+                results[trial] = _median(trial.bench(restore))
+                progress.step()
+            ranked = dict(sorted(results.items(), key=lambda result: result[1]))
         else:
             seconds = run_contest(list(kernels), lambda trial, runs: trial.time(timer, runs, restore), progress.step)
             ranked = {trial: each * 1e3 for trial, each in seconds.items()}

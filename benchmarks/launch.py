@@ -1,0 +1,70 @@
+"""What a launch costs, beside `torch.add`; and how soon a new process has its first result, beside importing NumPy."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import timeit
+
+import numpy as np
+
+import tilewright
+import tilewright.language as tl
+
+
+@tilewright.jit
+def add(x, y, out, n, BLOCK: tl.constexpr, EVEN: tl.constexpr = False):
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    mask = EVEN or offsets < n
+    tl.store(out + offsets, tl.load(x + offsets, mask) + tl.load(y + offsets, mask), mask)
+
+
+def launches():
+    import torch
+
+    x, y, out = (torch.ones(64) for _ in range(3))
+    a, b, c = (np.ones(64, np.float32) for _ in range(3))
+    tuned = tilewright.autotune([tilewright.Config({"BLOCK": size}) for size in (64, 128)], key=["n"])(add)
+    ruled = tilewright.heuristics({"EVEN": lambda named: named["n"] % 128 == 0})(tuned)
+
+    def grid(meta):
+        return (tilewright.cdiv(64, meta["BLOCK"]),)
+
+    calls = {
+        "torch.add(x, y, out=out)": lambda: torch.add(x, y, out=out),
+        "torch.add(x, y)": lambda: torch.add(x, y),
+        "NumPy arrays": lambda: add[(1,)](a, b, c, 64, BLOCK=64),
+        "tensors": lambda: add[(1,)](x, y, out, 64, BLOCK=64),
+        "tensors by keyword": lambda: add[(1,)](x=x, y=y, out=out, n=64, BLOCK=64, num_warps=4),
+        "autotune": lambda: tuned[(1,)](x, y, out, 64),
+        "grid function": lambda: add[grid](x, y, out, 64, BLOCK=64),
+        "autotune, grid function": lambda: tuned[grid](x, y, out, 64),
+        "heuristics, autotune, grid function": lambda: ruled[grid](x, y, out, 64),
+    }
+    rounds = [[timeit.timeit(call, number=200) / 200 for call in calls.values()] for _ in range(200)]
+    best = np.quantile(rounds, 0.1, axis=0)
+    for name, seconds in zip(calls, best, strict=True):
+        print(f"{name:38}{seconds * 1e6:6.2f} us {seconds / best[0]:6.2f}x")
+
+
+def start_up():
+    def seconds(cache, *words):
+        start = time.perf_counter()
+        subprocess.run([sys.executable, *words], env=os.environ | {"TILEWRIGHT_CACHE_DIR": cache}, check=True)
+        return time.perf_counter() - start
+
+    rounds = []
+    for _ in range(7):
+        with tempfile.TemporaryDirectory() as cache:
+            rounds.append([seconds(cache, "-c", "import numpy"), *(seconds(cache, __file__, "once") for _ in "ab")])
+    numpy, cold, warm = np.min(rounds, axis=0)
+    print(f"importing NumPy {numpy:.3f} s; first result {cold - numpy:+.3f} s cold, {warm - numpy:+.3f} s warm")
+
+
+if sys.argv[1:] == ["once"]:
+    ones = np.ones(64, np.float32)
+    add[(1,)](ones, ones, np.empty_like(ones), 64, BLOCK=64)
+else:
+    launches()
+    start_up()

@@ -1,0 +1,70 @@
+"""The native code that runs a grid on the thread pool: grid.ll, ranges.ll and pool.ll."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import sys
+from pathlib import Path
+
+from tilewright.runtime.native.build import fill, native_library
+from tilewright.runtime.native.loader import Library
+from tilewright.runtime.settings import MOST_THREADS
+from tilewright.targets.cpu import abi
+from tilewright.targets.llvm.machine import host_processor
+
+_CONSTANTS = {
+    "share_ns": 5_000,  # the least work that is worth giving a thread
+    "shortest_chunk_ns": 1_500,
+    "first_chunk_ns": 200_000,  # by a cost that this launch has not confirmed yet
+    "longest_chunk_ns": 10_000_000,
+    "spin_ns": 100_000,  # bridges the Python between two launches, yet gives the cores back to PyTorch soon
+    "poll_ns": 50_000_000,  # between looks for Ctrl-C, each of which takes the GIL
+    "window": 1 << 31,
+    "most_threads": MOST_THREADS,
+    "fault_slots": abi.FAULT_SLOTS,
+    "scratch_alignment": abi.SCRATCH_ALIGNMENT,
+}
+
+# CPython's clock in nanoseconds, which needs no GIL, became public under a new name in 3.13.
+_CLOCK = """
+declare i32 @PyTime_PerfCounterRaw(ptr)
+define internal i64 @now() {
+  %time.at = alloca i64
+  call i32 @PyTime_PerfCounterRaw(ptr %time.at)
+  %time = load i64, ptr %time.at
+  ret i64 %time
+}"""
+_OLDER_CLOCK = """
+declare i64 @_PyTime_GetPerfCounter()
+define internal i64 @now() {
+  %time = call i64 @_PyTime_GetPerfCounter()
+  ret i64 %time
+}"""
+_SPIN_HINTS = {"x86_64": "pause", "aarch64": "yield", "arm64": "yield"}
+
+
+def pool_text(triple: str) -> str:
+    hint = _SPIN_HINTS.get(triple.partition("-")[0], "")
+    files = [Path(__file__).with_name(name) for name in ("grid.ll", "ranges.ll", "pool.ll")]
+    clock = _CLOCK if sys.version_info >= (3, 13) else _OLDER_CLOCK
+    return fill(files, {**_CONSTANTS, "pause": f'call void asm sideeffect "{hint}", ""()'}) + clock
+
+
+@functools.cache
+def pool() -> Library:
+    exports = ("run_grid", "print_hook", "forget_workers")
+    library = native_library(pool_text(host_processor().triple), exports, {"printer": id(_print)})
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=ctypes.PYFUNCTYPE(None)(library["forget_workers"]))
+    return library
+
+
+def _print(site: bytes, program: int, data: int) -> None:
+    from tilewright.runtime.cpu.printing import print_site
+
+    print_site(site, program, data)
+
+
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_print))

@@ -1,0 +1,44 @@
+"""Builds a part of the runtime from LLVM text, once for each machine."""
+
+from __future__ import annotations
+
+import ctypes
+import string
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import llvmlite
+
+from tilewright.compiler import cache
+from tilewright.compiler.compilation import compiler_lock
+from tilewright.runtime.native.loader import Library
+from tilewright.targets.base import Build
+from tilewright.targets.llvm.machine import host_processor, parse, target_machine
+
+# LLVM's quick instruction selector takes a sixth of the time, and this code spends its own time in calls.
+_LEVEL = 0
+_libraries: dict[str, Library] = {}  # kept until the process ends, as threads and functions point into them
+
+
+def fill(files: Iterable[Path], constants: Mapping[str, object]) -> str:
+    """The text of the files, with a value for each `$name` in it."""
+    common = {"object_bytes": object.__basicsize__, "c_long": f"i{8 * ctypes.sizeof(ctypes.c_long)}"}
+    return string.Template("\n".join(file.read_text("ascii") for file in files)).substitute({**common, **constants})
+
+
+def native_library(text: str, exports: Iterable[str], imports: Mapping[str, int] | None = None) -> Library:
+    """The loaded code. Its other undefined symbols are CPython's and the C library's."""
+    with compiler_lock:
+        if text not in _libraries:
+            key = cache.digest(text, llvmlite.__version__, *host_processor())
+            build = cache.load(key) or cache.save(key, Build(_compile(text), {}))
+            _libraries[text] = Library(build.binary, exports, imports or {})
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(_libraries[text]))  # even through the interpreter's shutdown
+        return _libraries[text]
+
+
+def _compile(text: str) -> bytes:
+    machine = target_machine(host_processor(), _LEVEL)
+    module = parse(text)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    return bytes(machine.emit_object(module))

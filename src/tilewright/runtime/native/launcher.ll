@@ -1,0 +1,327 @@
+; Repeats a launch that Python has made before, without running Python. launcher.py makes the tables and the plans.
+;
+; The arguments are boiled down to a key (arguments.ll), which finds a plan. A plan either runs a kernel, or calls the
+; rules of a `heuristics`, whose results lengthen the key for the next plan. Without a plan, Python takes over.
+
+; Python's objects are borrowed from the tuple whose first item holds these bytes.
+%Plan = type {
+  i64, ptr,  ; watches
+  ptr,       ; the dictionary for rules or for the grid's function, lacking only the arguments' values
+  ptr,       ; the rules as (name, function, name, ...), or null in a plan that runs a kernel
+  ptr, ptr,  ; the function that runs it, and that function's first argument
+  i64,       ; threads
+  i64, ptr,  ; slots, with the defaults in place
+  ptr,       ; for each entry of the call, its slot or -1
+  ptr,       ; the compiled kernel
+  ptr        ; the function that raises a fault
+}
+; what to do, holder, key, object
+%Watch = type { i64, ptr, ptr, ptr }
+
+declare void @Py_IncRef(ptr)
+declare void @Py_DecRef(ptr)
+declare i32 @PyDict_SetItem(ptr, ptr, ptr)
+declare ptr @PyDict_Copy(ptr)
+declare ptr @PyBytes_FromStringAndSize(ptr, i64)
+declare ptr @PyBytes_AsString(ptr)
+declare ptr @PyObject_GetAttr(ptr, ptr)
+declare ptr @PyObject_CallOneArg(ptr, ptr)
+declare ptr @PyObject_Vectorcall(ptr, ptr, i64, ptr)
+declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
+
+; key(*arguments, **keywords) and launch(grid, *arguments, **keywords) are METH_FASTCALL | METH_KEYWORDS functions,
+; whose `self` is a tuple that starts with the bytes of the tables. The key is None if the call cannot have one.
+define ptr @key(ptr %self, ptr %arguments, i64 %positional, ptr %keywords) {
+entry:
+  %call = alloca %Call
+  %tables = call ptr @first_bytes(ptr %self)
+  %is_read = call i1 @read_call(ptr %call, ptr %tables, ptr %arguments, i64 %positional, ptr %keywords)
+  br i1 %is_read, label %read, label %unread
+read:
+  %key = call ptr @key_of(ptr %call, ptr %tables)
+  ret ptr %key
+unread:
+  call void @Py_IncRef(ptr @_Py_NoneStruct)
+  ret ptr @_Py_NoneStruct
+}
+
+define ptr @launch(ptr %self, ptr %stack, i64 %positional_with_grid, ptr %keywords) {
+entry:
+  %call = alloca %Call
+  %result.at = alloca ptr
+  %tables = call ptr @first_bytes(ptr %self)
+  %arguments = getelementptr ptr, ptr %stack, i64 1
+  %positional = sub i64 %positional_with_grid, 1
+  %is_read = call i1 @read_call(ptr %call, ptr %tables, ptr %arguments, i64 %positional, ptr %keywords)
+  br i1 %is_read, label %read, label %in_python
+read:
+  %grid = load ptr, ptr %stack
+  %is_planned = call i1 @follow(ptr %call, ptr %tables, ptr %grid, ptr %result.at)
+  br i1 %is_planned, label %done, label %in_python
+done:
+  %result = load ptr, ptr %result.at
+  ret ptr %result
+in_python:
+  %tables.general = getelementptr %Tables, ptr %tables, i32 0, i32 $tables_general
+  %general = load ptr, ptr %tables.general
+  %general_result = call ptr @PyObject_Vectorcall(ptr %general, ptr %stack, i64 %positional_with_grid, ptr %keywords)
+  ret ptr %general_result
+}
+
+; Follows the call's plan, if it has one. Then `result` is the compiled kernel, or null with an exception set.
+define internal i1 @follow(ptr %call, ptr %tables, ptr %grid, ptr %result) {
+entry:
+  store ptr null, ptr %result
+  %key = call ptr @key_of(ptr %call, ptr %tables)
+  %has_key = icmp ne ptr %key, null
+  br i1 %has_key, label %search, label %failed
+failed:
+  ret i1 true
+search:
+  %plans = load ptr, ptr %tables
+  %found = call ptr @PyDict_GetItemWithError(ptr %plans, ptr %key)
+  call void @Py_IncRef(ptr %found)  ; another thread may empty the table meanwhile
+  call void @Py_DecRef(ptr %key)
+  %is_found = icmp ne ptr %found, null
+  br i1 %is_found, label %check, label %done
+check:
+  %plan = call ptr @first_bytes(ptr %found)
+  %is_current = call i1 @is_current(ptr %plan)
+  br i1 %is_current, label %choose, label %done
+choose:
+  %plan.rules = getelementptr %Plan, ptr %plan, i32 0, i32 3
+  %rules = load ptr, ptr %plan.rules
+  %has_rules = icmp ne ptr %rules, null
+  br i1 %has_rules, label %extend, label %run
+extend:
+  %has_next = call i1 @apply_rules(ptr %call, ptr %tables, ptr %grid, ptr %result, ptr %plan, ptr %rules)
+  br label %done
+run:
+  %compiled = call ptr @run_plan(ptr %call, ptr %tables, ptr %grid, ptr %plan)
+  store ptr %compiled, ptr %result
+  br label %done
+done:
+  %is_planned = phi i1 [ false, %search ], [ false, %check ], [ %has_next, %extend ], [ true, %run ]
+  call void @Py_DecRef(ptr %found)
+  ret i1 %is_planned
+}
+
+; Adds each rule's result to the call as a keyword, and then does as `follow` does.
+define internal i1 @apply_rules(ptr %call, ptr %tables, ptr %grid, ptr %result, ptr %plan, ptr %rules) {
+entry:
+  %size = call i64 @PyTuple_Size(ptr %rules)
+  %results = alloca ptr, i64 %size
+  %named = call ptr @name_arguments(ptr %call, ptr %plan)
+  %is_named = icmp ne ptr %named, null
+  br i1 %is_named, label %each, label %release
+each:
+  %index = phi i64 [ 0, %entry ], [ %index.next, %add ]
+  %is_applied = icmp eq i64 %index, %size
+  br i1 %is_applied, label %next_plan, label %apply
+apply:
+  %name = call ptr @PyTuple_GetItem(ptr %rules, i64 %index)
+  %rule_index = add i64 %index, 1
+  %index.next = add i64 %index, 2
+  %rule = call ptr @PyTuple_GetItem(ptr %rules, i64 %rule_index)
+  %value = call ptr @PyObject_CallOneArg(ptr %rule, ptr %named)
+  %value.at = getelementptr ptr, ptr %results, i64 %index
+  store ptr %value, ptr %value.at
+  %has_value = icmp ne ptr %value, null
+  br i1 %has_value, label %keep, label %release
+keep:
+  %status = call i32 @PyDict_SetItem(ptr %named, ptr %name, ptr %value)
+  %is_kept = icmp eq i32 %status, 0
+  br i1 %is_kept, label %add, label %release
+add:
+  %is_added = call i1 @add_keyword(ptr %call, ptr %tables, ptr %name, ptr %value)
+  br i1 %is_added, label %each, label %release
+next_plan:
+  %has_next = call i1 @follow(ptr %call, ptr %tables, ptr %grid, ptr %result)
+  br label %release
+release:
+  %is_planned = phi i1 [ true, %entry ], [ true, %apply ], [ true, %keep ], [ false, %add ], [ %has_next, %next_plan ]
+  %held = phi i64 [ 0, %entry ], [ %index, %apply ], [ %index.next, %keep ], [ %index.next, %add ], [ %size, %next_plan ]
+  call void @Py_DecRef(ptr %named)
+  br label %each_held
+each_held:
+  %place = phi i64 [ 0, %release ], [ %place.next, %drop ]
+  %is_released = icmp eq i64 %place, %held
+  br i1 %is_released, label %done, label %drop
+drop:
+  %dropped.at = getelementptr ptr, ptr %results, i64 %place
+  %dropped = load ptr, ptr %dropped.at
+  call void @Py_DecRef(ptr %dropped)
+  %place.next = add i64 %place, 2
+  br label %each_held
+done:
+  ret i1 %is_planned
+}
+
+; Fills the slots, runs the grid and gives the compiled kernel.
+define internal ptr @run_plan(ptr %call, ptr %tables, ptr %grid, ptr %plan) {
+entry:
+  ; As the raiser takes it: the grid, the status and the fault.
+  %report = alloca { [3 x i64], i64, [$fault_slots x i64] }
+  %plan.count = getelementptr %Plan, ptr %plan, i32 0, i32 7
+  %slot_count = load i64, ptr %plan.count
+  %slots = alloca i64, i64 %slot_count
+  %plan.defaults = getelementptr %Plan, ptr %plan, i32 0, i32 8
+  %defaults = load ptr, ptr %plan.defaults
+  %slots_size = mul i64 %slot_count, 8
+  call void @llvm.memcpy.p0.p0.i64(ptr %slots, ptr %defaults, i64 %slots_size, i1 false)
+  %plan.places = getelementptr %Plan, ptr %plan, i32 0, i32 9
+  %places = load ptr, ptr %plan.places
+  %count = load i64, ptr %call
+  br label %each
+each:
+  %index = phi i64 [ 0, %entry ], [ %index.next, %look ], [ %index.next, %fill ]
+  %is_filled = icmp eq i64 %index, %count
+  br i1 %is_filled, label %size, label %look
+look:
+  %index.next = add i64 %index, 1
+  %place.at = getelementptr i64, ptr %places, i64 %index
+  %place = load i64, ptr %place.at
+  %has_slot = icmp sge i64 %place, 0
+  br i1 %has_slot, label %fill, label %each
+fill:
+  %bits.at = getelementptr %Call, ptr %call, i32 0, i32 $call_bits, i64 %index
+  %bits = load i64, ptr %bits.at
+  %slot = getelementptr i64, ptr %slots, i64 %place
+  store i64 %bits, ptr %slot
+  br label %each
+size:
+  %is_sized = call i1 @size_grid(ptr %call, ptr %tables, ptr %grid, ptr %plan, ptr %slots)
+  br i1 %is_sized, label %sized, label %error
+sized:
+  %y.at = getelementptr i64, ptr %slots, i64 1
+  %z.at = getelementptr i64, ptr %slots, i64 2
+  %x = load i64, ptr %slots
+  %y = load i64, ptr %y.at
+  %z = load i64, ptr %z.at
+  %xy = mul i64 %x, %y
+  %programs = mul i64 %xy, %z
+  %is_empty = icmp eq i64 %programs, 0
+  br i1 %is_empty, label %done, label %run
+run:
+  %plan.run = getelementptr %Plan, ptr %plan, i32 0, i32 4
+  %runner = load ptr, ptr %plan.run
+  %plan.context = getelementptr %Plan, ptr %plan, i32 0, i32 5
+  %context = load ptr, ptr %plan.context
+  %plan.threads = getelementptr %Plan, ptr %plan, i32 0, i32 6
+  %threads = load i64, ptr %plan.threads
+  %fault = getelementptr i64, ptr %report, i64 4
+  %status = call i32 %runner(ptr %context, ptr %slots, i64 %threads, ptr %fault)
+  switch i32 %status, label %faulted [ i32 0, label %done  i32 -1, label %error ]
+done:
+  %plan.compiled = getelementptr %Plan, ptr %plan, i32 0, i32 10
+  %compiled = load ptr, ptr %plan.compiled
+  call void @Py_IncRef(ptr %compiled)
+  ret ptr %compiled
+faulted:
+  call void @llvm.memcpy.p0.p0.i64(ptr %report, ptr %slots, i64 24, i1 false)
+  %report.status = getelementptr i64, ptr %report, i64 3
+  %wide_status = sext i32 %status to i64
+  store i64 %wide_status, ptr %report.status
+  %fault_size = mul i64 $fault_slots, 8
+  %report_size = add i64 %fault_size, 32
+  %report_bytes = call ptr @PyBytes_FromStringAndSize(ptr %report, i64 %report_size)
+  %plan.raiser = getelementptr %Plan, ptr %plan, i32 0, i32 11
+  %raiser = load ptr, ptr %plan.raiser
+  %nothing = call ptr @call_and_drop(ptr %raiser, ptr %report_bytes)
+  ret ptr %nothing
+error:
+  ret ptr null
+}
+
+; Whether all that the plan depends on is as it was. The kinds of watch are those of route.py.
+define internal i1 @is_current(ptr %plan) {
+entry:
+  %count = load i64, ptr %plan
+  %plan.watches = getelementptr %Plan, ptr %plan, i32 0, i32 1
+  %watches = load ptr, ptr %plan.watches
+  br label %each
+each:
+  %index = phi i64 [ 0, %entry ], [ %index.next, %compare ]
+  %is_done = icmp eq i64 %index, %count
+  br i1 %is_done, label %done, label %look
+look:
+  %index.next = add i64 %index, 1
+  %kind.at = getelementptr %Watch, ptr %watches, i64 %index
+  %kind = load i64, ptr %kind.at
+  %holder.at = getelementptr %Watch, ptr %kind.at, i32 0, i32 1
+  %holder = load ptr, ptr %holder.at
+  %key.at = getelementptr %Watch, ptr %kind.at, i32 0, i32 2
+  %key = load ptr, ptr %key.at
+  %expected.at = getelementptr %Watch, ptr %kind.at, i32 0, i32 3
+  %expected = load ptr, ptr %expected.at
+  %is_item = icmp eq i64 %kind, $watch_item
+  br i1 %is_item, label %item, label %other
+other:
+  switch i64 %kind, label %assignment [ i64 $watch_cell, label %cell  i64 $watch_attribute, label %attribute ]
+item:
+  %in_dictionary = call ptr @PyDict_GetItemWithError(ptr %holder, ptr %key)
+  br label %compare
+cell:
+  %content.at = getelementptr i8, ptr %holder, i64 $object_bytes
+  %in_cell = load ptr, ptr %content.at
+  br label %compare
+attribute:
+  %in_object = call ptr @PyObject_GetAttr(ptr %holder, ptr %key)
+  call void @Py_DecRef(ptr %in_object)
+  call void @PyErr_Clear()
+  br label %compare
+assignment:
+  call i32 @PyDict_SetItem(ptr %holder, ptr %key, ptr %expected)  ; the key is there, so this cannot fail
+  br label %compare
+compare:
+  %actual = phi ptr [ %in_dictionary, %item ], [ %in_cell, %cell ], [ %in_object, %attribute ], [ %expected, %assignment ]
+  %is_same = icmp eq ptr %actual, %expected
+  br i1 %is_same, label %each, label %done
+done:
+  ret i1 %is_done
+}
+
+; A new dictionary of the arguments by name, or null with an exception set.
+define internal ptr @name_arguments(ptr %call, ptr %plan) {
+entry:
+  %plan.template = getelementptr %Plan, ptr %plan, i32 0, i32 2
+  %template = load ptr, ptr %plan.template
+  %call.count = getelementptr %Call, ptr %call, i32 0, i32 $call_count
+  %count = load i64, ptr %call.count
+  %named = call ptr @PyDict_Copy(ptr %template)
+  %exists = icmp ne ptr %named, null
+  br i1 %exists, label %each, label %done
+each:
+  %index = phi i64 [ 0, %entry ], [ %index.next, %add ]
+  %is_full = icmp eq i64 %index, %count
+  br i1 %is_full, label %done, label %add
+add:
+  %name.at = getelementptr %Call, ptr %call, i32 0, i32 $call_names, i64 %index
+  %name = load ptr, ptr %name.at
+  %value.at = getelementptr %Call, ptr %call, i32 0, i32 $call_values, i64 %index
+  %value = load ptr, ptr %value.at
+  call i32 @PyDict_SetItem(ptr %named, ptr %name, ptr %value)  ; the template has the key
+  %index.next = add i64 %index, 1
+  br label %each
+done:
+  ret ptr %named
+}
+
+; function(argument), giving up our reference to the argument. A null argument is an error passed on.
+define internal ptr @call_and_drop(ptr %function, ptr %argument) {
+entry:
+  %is_error = icmp eq ptr %argument, null
+  br i1 %is_error, label %error, label %call
+call:
+  %result = call ptr @PyObject_CallOneArg(ptr %function, ptr %argument)
+  call void @Py_DecRef(ptr %argument)
+  ret ptr %result
+error:
+  ret ptr null
+}
+
+define internal ptr @first_bytes(ptr %tuple) {
+  %first = call ptr @PyTuple_GetItem(ptr %tuple, i64 0)
+  %bytes = call ptr @PyBytes_AsString(ptr %first)
+  ret ptr %bytes
+}

@@ -1,0 +1,42 @@
+"""The record of one launch's way through a kernel's decorators, from which the native launcher learns to repeat it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from tilewright.language.dependencies import MISSING
+
+# What a watch checks: that `holder[key]`, a cell's content or `holder.key` is still the value. The last one assigns it.
+ITEM, CELL, ATTRIBUTE, ASSIGNMENT = range(4)
+Watch = tuple[int, Any, Any, Any]  # kind, holder, key, value
+
+
+class Stage(NamedTuple):
+    """The way up to the rules of a `heuristics`, and what they gave."""
+
+    watches: list[Watch]
+    named: dict[str, Any]  # as the first rule saw it
+    rules: Mapping[str, Callable[..., Any]]
+    results: dict[str, Any]
+
+
+class Route:
+    def __init__(self, kernel: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        self.kernel, self.args, self.keywords = kernel, args, keywords
+        self.is_repeatable = True
+        self.stages: list[Stage] = []
+        self.watches: list[Watch] = []  # since the last stage
+        self.keyed: set[str] = set()  # the arguments whose values chose a configuration
+
+    def watch(self, holder: dict[Any, Any], *keys: Any) -> None:
+        self.watches += [(ITEM, holder, key, holder.get(key, MISSING)) for key in keys]
+
+    def apply(self, rules: Mapping[str, Callable[..., Any]], named: dict[str, Any]) -> dict[str, Any]:
+        """The value of each rule. It sees the arguments and the values before it."""
+        self.stages.append(stage := Stage(self.watches, dict(named), rules, {}))
+        self.watches = []
+        self.is_repeatable &= named.keys().isdisjoint(rules)
+        for name, rule in rules.items():
+            named[name] = stage.results[name] = rule(named)
+        return stage.results
