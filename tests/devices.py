@@ -1,9 +1,48 @@
 """The targets that the kernel tests run on, each with its way of launching on NumPy arrays."""
 
+import importlib.util
+import shutil
+
+import numpy as np
+
 
 def launch_on_host(kernel, grid, *arguments, **keywords):
     return kernel[grid](*arguments, **keywords)
 
 
-# A target with memory of its own needs a launcher that copies each array's base there and back.
-TARGETS = {"interpret": launch_on_host, "cpu": launch_on_host}
+def launch_on_gpu(kernel, grid, *arguments, **keywords):
+    """Copies the base of each array there and back, so that views overlap as they do on the host."""
+    import torch
+
+    copies = {}
+
+    def moved(value):
+        if not isinstance(value, np.ndarray):
+            return type(value)(map(moved, value)) if type(value) in (tuple, list) else value
+        base = value.base if isinstance(value.base, np.ndarray) else value
+        if id(base) not in copies:
+            raw = base.ravel("K").view(np.uint8)
+            copies[id(base)] = raw, torch.tensor(raw, device="cuda")
+        flat = copies[id(base)][1].view(getattr(torch, value.dtype.name))
+        start = (value.ctypes.data - base.ctypes.data) // value.itemsize
+        return flat.as_strided(value.shape, [stride // value.itemsize for stride in value.strides], start)
+
+    try:
+        return kernel[grid](*map(moved, arguments), **{name: moved(value) for name, value in keywords.items()})
+    finally:
+        for raw, copy in copies.values():
+            if raw.flags.writeable:
+                raw[:] = copy.cpu().numpy()
+
+
+def has_gpu():
+    if not shutil.which("nvidia-smi") or not importlib.util.find_spec("torch"):
+        return False
+    import torch
+
+    return torch.cuda.is_available()
+
+
+TARGETS = dict.fromkeys(("interpret", "cpu", "sim:sm_80", "sim:sm_90"), launch_on_host)
+if has_gpu():
+    TARGETS["cuda"] = launch_on_gpu

@@ -9,10 +9,18 @@ from typing import Any
 import numpy as np
 
 
-def format_print(program: Sequence[int], prefix: str, values: Sequence[np.ndarray[Any, Any]], hex: bool = False) -> str:
+def format_print(
+    program: Sequence[int],
+    prefix: str,
+    values: Sequence[np.ndarray[Any, Any]],
+    hex: bool = False,
+    names: Sequence[str] = (),
+) -> str:
     """The program's ids, the prefix and every element of each value, with no newline at the end."""
     heading = f"pid {tuple(program)} {prefix.strip()}".rstrip()
     texts = [_format_value(value, hex) for value in values]
+    for index, name in enumerate(names):
+        texts[index] = ("\n" if "\n" in texts[index] else " ").join((f"{name} =", texts[index]))
     return ("\n" if any("\n" in text for text in texts) else " ").join([heading, *texts])
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tilewright.debug.interpreter import breakpoints
 from tilewright.debug.interpreter.elementwise import Handler, extremum
 from tilewright.debug.interpreter.memory import Pointer
 from tilewright.debug.interpreter.numbers import Array, unsigned
@@ -94,7 +95,8 @@ def _assert(machine: Machine, op: Operation, condition: Array) -> list[Array]:
 
 
 def _print(machine: Machine, op: Operation, *values: Array) -> list[Array]:
-    print(format_print(machine.program, op.attrs["prefix"], values, op.attrs.get("hex", False)))
+    attrs = op.attrs
+    print(format_print(machine.program, attrs["prefix"], values, attrs.get("hex", False), attrs.get("names", ())))
     return []
 
 
@@ -106,6 +108,7 @@ HANDLERS: dict[OpKind, Handler] = {
     ops.ALLOCA: _allocate,
     ops.ASSERT: _assert,
     ops.PRINT: _print,
+    ops.BREAKPOINT: breakpoints.stop,
     ops.BARRIER: lambda machine, op: [],
     ops.PROGRAM_ID: lambda machine, op: [np.array(machine.program[op.attrs["axis"]], np.int32)],
     ops.NUM_PROGRAMS: lambda machine, op: [np.array(machine.grid[op.attrs["axis"]], np.int32)],

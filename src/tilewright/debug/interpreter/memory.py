@@ -80,10 +80,24 @@ class Memory:
         if remaining.any():
             raise BadAccess(self._describe(int(addresses[remaining][0]), size))
 
+    def offsets(self, addresses: Array, size: int) -> tuple[str, Array] | None:
+        """The argument nearest to the first address, and how many elements from it each address lies."""
+        if not self._storages:
+            return None
+        name, pointer, _ = self._nearest(int(addresses.flat[0]))
+        return name, (addresses.astype(np.int64) - pointer.address) // size
+
+    def _nearest(self, address: int) -> _Storage:
+        def distance(storage: _Storage) -> tuple[int, int]:
+            own, start, end, _ = storage.pointer
+            return max(start - address, address - end + 1, 0), (address - own) % (1 << 64)
+
+        return min(self._storages, key=distance)
+
     def _describe(self, address: int, size: int) -> str:
         if not self._storages:
             return f"is out of bounds, at address {address:#x}"
-        name, pointer, _ = min(self._storages, key=lambda s: max(s.pointer.start - address, address - s.pointer.end, 0))
+        name, pointer, _ = self._nearest(address)
         if pointer.start <= address <= pointer.end - size:
             return f"writes to `{name}`, which is read-only"
         index, first, end = ((at - pointer.address) // size for at in (address, pointer.start, pointer.end))

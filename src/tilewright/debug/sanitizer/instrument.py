@@ -17,7 +17,6 @@ from tilewright.debug.sanitizer.extremes import Extremes
 from tilewright.debug.sanitizer.faults import MASK_POSITIONS, PENDING_CHECK, Check, Faults
 from tilewright.debug.sanitizer.races import check_races, is_poll, unsynchronized_stores
 from tilewright.debug.sanitizer.shadows import Shadows
-from tilewright.ir import ops
 from tilewright.ir.builder import Builder
 from tilewright.ir.cfg import walk_ops
 from tilewright.ir.graph import Module, Operation

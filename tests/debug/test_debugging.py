@@ -1,0 +1,45 @@
+"""`print` and `breakpoint()` under the interpreter."""
+
+import io
+import pdb
+import sys
+
+import numpy as np
+import pytest
+
+import tilewright
+import tilewright.language as tl
+
+pytestmark = pytest.mark.parametrize("target", ["interpret"], indirect=True)
+
+
+@tilewright.jit
+def stopping(x_ptr, BLOCK: tl.constexpr):
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    pointers = x_ptr + offsets
+    doubled = 2 * tl.load(pointers)
+    if tl.program_id(0) == 1:
+        breakpoint()
+    tl.store(pointers, doubled)
+
+
+def test_the_debugger_stops_at_the_kernels_line_with_its_variables(launch, monkeypatch):
+    commands, shown = io.StringIO("p doubled.tolist(), BLOCK, program_id\np pointers\ncontinue\n"), io.StringIO()
+    debugger = pdb.Pdb(stdin=commands, stdout=shown, nosigint=True, readrc=False)
+    monkeypatch.setattr(sys, "breakpointhook", lambda: debugger.set_trace(sys._getframe(1)))
+    x = np.arange(8, dtype=np.int32)
+    launch(stopping, (2,), x, 4)
+    for text in ("stopping()", "-> breakpoint()", "([8, 10, 12, 14], 4, (1, 0, 0))", "x_ptr + [4 5 6 7]"):
+        assert text in shown.getvalue()
+    assert x.tolist() == list(range(0, 16, 2))
+
+
+@tilewright.jit
+def printing(x_ptr):
+    row = tl.load(x_ptr + tl.arange(0, 2))
+    print("now", row, row[:, None] + row)
+
+
+def test_print_names_each_tile(launch, capsys):
+    launch(printing, (1,), np.array([1, 2], np.int32))
+    assert capsys.readouterr().out == "pid (0, 0, 0) now\nrow = [1 2]\nrow[:, None] + row =\n[[2 3]\n [3 4]]\n"

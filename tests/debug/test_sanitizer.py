@@ -1,0 +1,204 @@
+"""The sanitizer finds each planted fault at its line, before it happens, and is silent on correct kernels."""
+
+import linecache
+
+import numpy as np
+import pytest
+
+import tilewright
+import tilewright.language as tl
+from tilewright import KernelError
+
+
+@pytest.fixture(autouse=True)
+def sanitized(monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_SANITIZE", "1")
+
+
+# The GPUs share their checks, so one stands for both.
+pytestmark = pytest.mark.parametrize("target", ["interpret", "cpu", "sim:sm_80"], indirect=True)
+
+
+def fault(launch, *arguments):
+    """The message, and the word after `#` on the line that it blames."""
+    with pytest.raises(KernelError) as caught:
+        launch(*arguments)
+    location = caught.value.location
+    return caught.value.message, linecache.getline(location.file, location.line).partition("#")[2].strip()
+
+
+def floats(count):
+    return np.arange(count, dtype=np.float32)
+
+
+@tilewright.jit
+def copy(source, destination, readable, writable, shift):
+    i = 64 * tl.program_id(0) + tl.arange(0, 64)
+    x = tl.load(source + i + shift, i < readable)  # load
+    tl.store(destination + i, x, i < writable)  # store
+
+
+def test_a_load_past_either_end(launch):
+    launch(copy, (2,), floats(100), floats(100), 100, 100, 0)
+    assert fault(launch, copy, (2,), floats(100), floats(100), 102, 100, 0) == (
+        "out of bounds: the load in program (1, 0, 0) of copy reaches index 100 of `source`, which has size 100",
+        "load",
+    )
+    assert "(0, 0, 0) of copy reaches index -2 of" in fault(launch, copy, (2,), floats(100), floats(100), 99, 99, -2)[0]
+    assert "index 0 of `source`, which has size 0" in fault(launch, copy, (1,), floats(0), floats(9), 9, 9, 0)[0]
+
+
+def test_a_store_past_a_view_is_stopped_before_it_reaches_the_next_argument(launch):
+    memory = floats(200)
+    message, line = fault(launch, copy, (2,), memory[100:], memory[:100], 100, 101, 0)
+    assert "index 100 of `destination`, which has size 100" in message and line == "store"
+    np.testing.assert_array_equal(memory[64:], floats(200)[64:])
+
+
+@tilewright.jit
+def walk(matrix, out, rows, columns, steps):
+    i, j = tl.arange(0, 8)[:, None], tl.arange(0, 16)[None, :]
+    tile, total = matrix + i % rows * columns + j, tl.zeros((8, 16), tl.float32)
+    for _ in range(steps):
+        total += tl.load(tile)  # walk
+        tile += 16
+    tl.store(out + i * 16 + j, total)
+
+
+def test_pointers_that_advance_in_a_loop(launch):
+    launch(walk, (1,), floats(5 * 48), floats(128), 5, 48, 3)
+    message, line = fault(launch, walk, (1,), floats(5 * 48), floats(128), 5, 48, 4)
+    assert "index 240 of `matrix`" in message and line == "walk"
+
+
+@tilewright.jit
+def square(matrix, out, rows):
+    i = tl.arange(0, 8)
+    tl.store(out, tl.sum(tl.load(matrix + i[:, None] + 8 * i[None, :], i[:, None] < rows)))
+
+
+def test_a_mask_on_one_axis_does_not_excuse_another(launch):
+    launch(square, (1,), floats(60), floats(1), 4)
+    assert "index 40 of `matrix`" in fault(launch, square, (1,), floats(40), floats(1), 4)[0]
+
+
+@tilewright.jit
+def scatter(indices, counts):
+    tl.atomic_add(counts + tl.load(indices + tl.arange(0, 4)), 1)  # scatter
+
+
+def test_loaded_indices(launch):
+    counts = np.zeros(10, np.int32)
+    launch(scatter, (2,), np.array([0, 9, 9, 3]), counts)
+    assert counts.sum() == 8
+    for index in (10, -1, 2**40):
+        message, line = fault(launch, scatter, (1,), np.array([0, index, 9, 3]), counts)
+        assert f"the atomic in program (0, 0, 0) of scatter reaches index {index} of `counts`" in message
+        assert line == "scatter" and counts.sum() == 8
+
+
+@tilewright.jit
+def ping_pong(long, short, turns):
+    i = tl.arange(0, 16)
+    here, there = long, short
+    for turn in range(turns):
+        tl.store(here + i, 1.0, i <= 4 * turn)  # swapped
+        here, there = there, here
+    tl.store(tl.where(i % 2 == 0, long, short) + i, 2.0, i < 4 * turns)  # chosen
+
+
+def test_a_pointer_that_may_come_from_either_argument(launch):
+    launch(ping_pong, (1,), floats(16), floats(12), 3)
+    for size, turns, index, blamed in ((12, 4, 12, "swapped"), (8, 3, 9, "chosen")):
+        message, line = fault(launch, ping_pong, (1,), floats(16), floats(size), turns)
+        assert f"index {index} of `short`" in message and line == blamed
+
+
+@tilewright.jit
+def far_row(x, out, row, stride, WIDE: tl.constexpr):
+    x += (row.to(tl.int64) if WIDE else row) * stride
+    for _ in range(row % 3):
+        x += 1
+    tl.store(out + tl.arange(0, 4), tl.load(x + tl.arange(0, 4)))  # overflow
+
+
+def test_an_offset_that_wraps_back_into_bounds(launch):
+    message, line = fault(launch, far_row, (1,), floats(8), floats(4), 65536, 65536, False)
+    assert message.startswith("32-bit overflow") and line == "overflow"
+    assert f"index {2**32 + 1} of `x`, which has size 8, but wraps to 1" in message
+    assert fault(launch, far_row, (1,), floats(8), floats(4), 65536, 65536, True)[0].startswith("out of bounds")
+
+
+@tilewright.jit
+def masked_after_wrapping(x, start, count):
+    i = start + tl.arange(0, 8)
+    tl.store(x + (i.to(tl.int64) + 2**31), 1.0, i < count)
+
+
+@tilewright.jit
+def hashed(x, seed):
+    i = tl.arange(0, 8)
+    tl.store(x + i, tl.load(x + ((i + seed) * 1103515245 & 7)))
+
+
+def test_overflow_counts_only_in_an_offset_itself(launch):
+    assert "overflow" in fault(launch, masked_after_wrapping, (1,), floats(8), 2**31 - 4, 0)[0]
+    launch(hashed, (1,), floats(8), 2**30 + 5)
+
+
+@tilewright.jit
+def quotients(a, b, out, count, scale):
+    i = tl.arange(0, 8)
+    x, y = tl.load(a + i, i < count), tl.load(b + i, i < count)
+    guarded = tl.where(y != 0, x // y, 0)
+    if scale != 0:
+        guarded += x // scale
+    remainder = x % y  # tile
+    tl.store(out + i, guarded + remainder, i < count - 1)
+    tl.store(out + 7, count // (scale - 5))  # scalar
+
+
+def test_division_by_zero_counts_only_where_it_has_an_effect(launch):
+    a, b, out = np.arange(6, dtype=np.int32), np.array([1, 2, 3, 4, 0, 6], np.int32), np.zeros(8, np.int32)
+    launch(quotients, (1,), a, b, out, 5, 0)
+    message = "integer division by zero in program (0, 0, 0) of quotients"
+    assert fault(launch, quotients, (1,), a, b, out, 6, 0) == (message, "tile")
+    assert fault(launch, quotients, (1,), a, b, out, 5, 5) == (message, "scalar")
+
+
+@tilewright.jit
+def fill(first, second, pitch):
+    i = pitch * (tl.program_id(0) + 2 * tl.program_id(1)) + tl.arange(0, 8)
+    tl.store(first + i, 1.0)
+    tl.store(first + i, 2.0)
+    tl.store(second + i, 3.0)  # second
+
+
+def test_two_programs_that_write_one_element(launch, target):
+    if target.startswith("sim"):
+        return  # on a GPU the sanitizer looks for no races
+    memory = floats(80)
+    for _ in range(2):
+        launch(fill, (2, 2), memory, memory[40:], 8)
+    assert fault(launch, fill, (1, 2), memory, memory[9:], 8) == (
+        "race: the store in program (0, 1, 0) of fill writes index 16 of `first`, which has size 80, "
+        "and so did program (0, 0, 0)",
+        "",
+    )
+
+
+@tilewright.jit
+def locked(lock, total, count):
+    while tl.atomic_cas(lock, 0, 1) != 0:
+        pass
+    tl.store(
+        total + tl.arange(0, 8), tl.load(total + tl.arange(0, 8), tl.arange(0, 8) < count) + 1, tl.arange(0, 8) < 4
+    )
+    tl.atomic_xchg(lock, 0)
+
+
+def test_a_lock_is_no_race_and_a_fault_under_it_no_hang(launch):
+    total = np.zeros(4, np.float32)
+    launch(locked, (3,), np.zeros(1, np.int32), total, 4)
+    assert total.tolist() == [3] * 4
+    assert "index 4 of `total`" in fault(launch, locked, (3,), np.zeros(1, np.int32), total, 5)[0]
