@@ -56,7 +56,8 @@ class Block:
         self.ready: dict[int, Array] = {pc: self.everyone}  # by program counter
         self.converging: dict[int, Array] = {}  # waiting for the rest of their warp
         self.polling: dict[int, Array] = {}  # letting others run before they look again
-        self.progress = 0  # grows whenever something happens that polling threads may be waiting for
+        self.progressed = False  # something has happened that polling threads may be waiting for
+        self.awaits_memory = False  # some poll memory, which another block may have to change
         self._states: dict[Callable[[Block], Any], Any] = {}
 
     def state(self, kind: Callable[["Block"], T]) -> T:

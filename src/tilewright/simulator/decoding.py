@@ -59,7 +59,7 @@ class Decoding:
         self.reads: list[int] = []
         self.writes: list[int] = []
         self.asynchronous: tuple[list[int], list[int]] = ([], [])  # registers written and read in the background
-        self.copies = False  # a plain move from one register to another
+        self.copies = False  # a move between registers, whole or in parts
 
     def error(self, message: str) -> PTXError:
         return PTXError(f"{self.syntax.opcode[:100]}: {message}", self.syntax.line)

@@ -44,14 +44,14 @@ def _run_block(kernel: Kernel, block: Block) -> bool:
     """Returns whether the block has finished, rather than being left polling."""
     try:
         while True:
-            progress = block.progress
+            block.progressed = block.awaits_memory = False
             block.wake(block.polling)
             while block.ready:
                 _run_group(kernel, block)
             if not block.polling:
                 _check_end(kernel, block)
                 return True
-            if block.progress == progress:
+            if block.awaits_memory or not block.progressed:
                 return False
     except SimulationError as error:
         error.block = block.index
@@ -92,7 +92,7 @@ def _check_end(kernel: Kernel, block: Block) -> None:
 def _snapshot(block: Block) -> int:
     """If this repeats for every block, then so will everything after it."""
     arrays = [*block.registers, *block.polling.values(), block.memory.shared.bytes, block.memory.local.bytes]
-    return hash((block.index, block.progress, *block.polling, *(array.tobytes() for array in arrays)))
+    return hash((block.index, *block.polling, *(array.tobytes() for array in arrays)))
 
 
 def _endless_wait(kernel: Kernel, block: Block) -> DeadlockError:

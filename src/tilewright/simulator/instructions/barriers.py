@@ -97,7 +97,7 @@ class Barriers:
         if not complete:
             return
         del self._open[number]
-        block.progress += 1
+        block.progressed = True
         waiting = [(use, mask) for use, mask in barrier.arrivals if use.waits]
         if sum(np.count_nonzero(mask) for _, mask in waiting) == block.threads:
             block.clocks.block_barrier()

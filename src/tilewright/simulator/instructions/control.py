@@ -172,7 +172,7 @@ def _set_register_limit(op: Decoding) -> Step:
             block.enqueue(block.polling, op.pc, mask)
             return ()
         pool.held = after
-        block.progress += 1
+        block.progressed = True
         return None
 
     return aligned(op, step, WARPGROUP)

@@ -42,7 +42,7 @@ class MBarrier:
             self.arrived = merge(self.arrived, clock)
         if self.pending == 0 and self.bytes_pending == 0:
             self.phase, self.pending, self.completed = self.phase + 1, self.expected, self.arrived
-            block.progress += 1
+            block.progressed = True
 
 
 class MBarriers:

@@ -20,13 +20,14 @@ def _move(op: Decoding) -> Step:
     if isinstance(operand, list) and len(operand) > 1:
         part = _part_type(op, type, operand)
         parts = [(op.source(each, part), part.raw) for each in operand]
+        op.copies = True
         return pure_step(_pack, op.target(destination, type), type.raw, parts)
     if isinstance(destination, list) and len(destination) > 1:
         return _unpack(op, type, destination, op.source(operand, type))
     if isinstance(operand, str) and special.TIMERS.get(operand) == type.bits:
         return _read_timer(op.target(destination, type), type)
     target, source = op.target(destination, type), op.source(operand, type)
-    op.copies = bool(op.reads)
+    op.copies = True
 
     def step(block: Block, mask: Array) -> None:
         block.write(target, block.registers[source], mask)
@@ -50,6 +51,7 @@ def _pack(*parts: Array) -> Array:
 def _unpack(op: Decoding, type: Type, destinations: list[Operand], source: int) -> Step:
     part = _part_type(op, type, destinations)
     targets = [op.target(each, part) for each in destinations]
+    op.copies = True
 
     def step(block: Block, mask: Array) -> None:
         parts = block.registers[source].view(part.raw)

@@ -75,5 +75,6 @@ class Polls:
         if self._last.get(pc) != seen:
             self._last[pc] = seen
             return None
+        self._block.awaits_memory = True
         self._block.enqueue(self._block.polling, pc + 1, mask)
         return ()

@@ -1,10 +1,11 @@
 """Watches the registers that `wgmma` uses in the background.
 
-Only instructions that touch such a register pay for the check. A plain `mov` is not a use, since ptxas gives its
-source and destination one register: it passes the state on.
+Only instructions that touch such a register pay for the check. A `mov` is not a use, even if it packs or unpacks, since
+ptxas gives its source and destination one register: it passes the state on.
 """
 
 from collections import defaultdict
+from operator import itemgetter
 
 import numpy as np
 
@@ -51,13 +52,15 @@ class Warpgroup:
                     )
         self._changed.update(writes)
 
-    def copy(self, source: int, target: int) -> None:
+    def copy(self, sources: list[int], targets: list[int]) -> None:
         for users in (self._written, self._read):
-            if source in users:
-                users[target] = users[source]
-            else:
-                users.pop(target, None)
-        (self._changed.add if source in self._changed else self._changed.discard)(target)
+            latest = max((users[slot] for slot in sources if slot in users), key=itemgetter(0), default=None)
+            for target in targets:
+                if latest:
+                    users[target] = latest
+                else:
+                    users.pop(target, None)
+        (self._changed.difference_update if self._changed.isdisjoint(sources) else self._changed.update)(targets)
 
 
 class _Warpgroups(list[Warpgroup]):
@@ -73,10 +76,12 @@ def warpgroups(block: Block, mask: Array) -> list[Warpgroup]:
 
 def watch_wgmma_registers(decodings: list[Decoding], steps: list[Step]) -> list[Step]:
     pending = [slot for op in decodings for slots in op.asynchronous for slot in slots]
-    copies = defaultdict(list)
+    if not pending:
+        return steps
+    copies: defaultdict[int, list[int]] = defaultdict(list)
     for op in decodings:
-        if op.copies:
-            copies[op.reads[0]].append(op.writes[0])
+        for source in op.reads if op.copies else ():
+            copies[source] += op.writes
     watched: set[int] = set()
     while pending:
         slot = pending.pop()
@@ -88,12 +93,12 @@ def watch_wgmma_registers(decodings: list[Decoding], steps: list[Step]) -> list[
 def _watching(op: Decoding, step: Step, watched: set[int]) -> Step:
     if op.asynchronous[0] or (watched.isdisjoint(op.reads) and watched.isdisjoint(op.writes)):
         return step
-    reads, writes = list(op.reads), list(op.writes)
+    reads, writes, copies = op.reads, op.writes, op.copies and bool(op.reads)
 
     def watching(block: Block, mask: Array) -> Paths | None:
         for group in warpgroups(block, mask):
-            if op.copies:
-                group.copy(reads[0], writes[0])
+            if copies:
+                group.copy(reads, writes)
             else:
                 group.use(reads, writes)
         return step(block, mask)
