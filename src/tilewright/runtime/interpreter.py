@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from tilewright.debug.interpreter import Pointer, interpret
 from tilewright.ir.graph import Module
+from tilewright.passes.inline_ptx import translate_inline_ptx
 from tilewright.passes.runner import Runner
 from tilewright.runtime.arrays import Array
 from tilewright.runtime.drivers import HOST_SHARED_BYTES, DeviceInfo
@@ -29,6 +30,8 @@ class _NoTarget:
 class _Interpreted:
     def __init__(self, compilation: Compilation) -> None:
         self._module = compilation.module()
+        for function in self._module.functions:
+            translate_inline_ptx(function)
         if compilation.options.sanitize:
             from tilewright.debug.sanitizer.instrument import sanitize
 

@@ -10,6 +10,7 @@ from tilewright.ir.printer import print_module
 from tilewright.passes.cse import cse
 from tilewright.passes.dead_code import dead_code
 from tilewright.passes.hoist_invariants import hoist_invariants
+from tilewright.passes.inline_ptx import translate_inline_ptx
 from tilewright.passes.runner import Runner
 from tilewright.passes.simplify import simplify
 from tilewright.passes.vectorizer import vectorize
@@ -53,6 +54,8 @@ def _prepare(module: Module, runner: Runner, unit: VectorUnit) -> None:
     def pack_dots(function: Function) -> None:
         prepare.pack_dots(function, unit)
 
-    runner.run(module, (prepare.drop_hints, prepare.scan_forward, widen_totals, prepare.orient_accesses))
+    runner.run(
+        module, (translate_inline_ptx, prepare.drop_hints, prepare.scan_forward, widen_totals, prepare.orient_accesses)
+    )
     if any(module.kernel.ops(ops.PERMUTE, ops.DOT)):
         runner.run(module, (prepare.sink_permutes, simplify, pack_dots, hoist_invariants, cse, dead_code))
