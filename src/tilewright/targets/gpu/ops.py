@@ -62,7 +62,7 @@ PROXY_FENCE = OpKind("gpu.proxy_fence", 0, 0, rules.anything)
 # The same tile, spread over the threads in another way.
 CONVERT = OpKind("gpu.convert", 1, 1, rules.unchanged, Effect.NONE)
 
-# Lane IR: condition, `rank` coordinates, then values. Where the condition holds, prints one element's line.
+# Condition, `rank` coordinates, then values, all of one shape. Where the condition holds, prints one element's line.
 PRINT_ELEMENT = OpKind("gpu.print_element", None, 0, rules.anything, Effect.ORDER, ("prefix", "rank"), ("hex",))
 
 

@@ -1,0 +1,121 @@
+"""Brings dots into forms that the machine has, and chooses the layouts of their operands.
+
+A dot that has no matrix instruction, or is smaller than one, is done by fused multiply-adds in its accumulator's type.
+
+    dot %a: f8e4m3, %b, %c: f16      ->      cast (dot (cast %a: f16), (cast %b: f16), (cast %c: f32)): f16
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tilewright.analysis.index_bits import axis_bits, log2
+from tilewright.ir import ops
+from tilewright.ir.builder import Builder
+from tilewright.ir.graph import Function, Operation
+from tilewright.ir.types import F16, F32, I32
+from tilewright.ir.values import Constant, Value
+from tilewright.targets.gpu.layout import Layout
+from tilewright.targets.gpu.machine import Fragment, Machine, MatrixInstruction
+
+_TF32_BITS = -1 << 13  # those of an f32 that tf32 keeps
+
+
+class DotPlan(NamedTuple):
+    instruction: MatrixInstruction | None
+    layouts: tuple[Layout, Layout, Layout]  # of a, b, and the accumulator
+    bits: tuple[dict[str, int], ...]  # for each of those, the index bit that has each name, such as "k3"
+
+
+def legalize_dots(function: Function, machine: Machine) -> None:
+    for op in function.ops(ops.DOT):
+        b, (left, right, total) = Builder.before(op), op.operands
+        if total.type.is_float and total.type.bits < 32:
+            total = b.cast(total, F32)
+        if left.type.is_float and left.type.bits == 8 and not instruction_for(op, machine):
+            left, right = b.cast(left, F16), b.cast(right, F16)
+        if op.attrs.get("precision") == "tf32x3" and instruction_for(op, machine) and left.type.element is F32:
+            op.replace_with(_in_three_parts(b, left, right, total))
+        elif [left, right, total] != op.operands:
+            op.replace_with(
+                b.cast(b.value(ops.DOT, (left, right, total), total.type, **op.attrs), op.result.type.element)
+            )
+
+
+def _in_three_parts(b: Builder, left: Value, right: Value, total: Value) -> Value:
+    """Each operand is a tf32 and a remainder. An infinity has no remainder, and is left to the product of the tf32s."""
+
+    def product(x: Value, y: Value, addend: Value) -> Value:
+        return b.value(ops.DOT, (x, y, addend), total.type, precision="tf32")
+
+    x, y = (b.bitcast(b.and_(b.bitcast(whole, I32), _TF32_BITS), F32) for whole in (left, right))
+    small = product(x, b.sub(right, y), product(b.sub(left, x), y, Constant(total.type, 0)))
+    return product(left, right, b.add(b.select(b.eq(small, small), small, 0), total))
+
+
+def instruction_for(op: Operation, machine: Machine) -> MatrixInstruction | None:
+    a, b, c = (operand.type for operand in op.operands)
+    if a.element is F32 and op.attrs.get("precision") not in ("tf32", "tf32x3"):
+        return None
+    found = machine.matrix_instruction(a.element, b.element, F32 if c.is_float and c.bits < 32 else c.element)
+    return found if found and found.m <= c.shape[-2] and found.n <= c.shape[-1] and found.k <= a.shape[-1] else None
+
+
+def named_bits(op: Operation) -> tuple[dict[str, int], ...]:
+    """The batch is called "z"."""
+    named = []
+    for operand, axes in zip(op.operands[:3], ("zmk", "zkn", "zmn"), strict=True):
+        named.append(name_bits(operand.type.shape, axes))
+    return tuple(named)
+
+
+def name_bits(shape: tuple[int, ...], axes: str) -> dict[str, int]:
+    lines = zip(axes[-len(shape) :], (axis_bits(shape, axis) for axis in range(len(shape))), strict=True)
+    return {f"{letter}{k}": bit for letter, bits in lines for k, bit in enumerate(bits)}
+
+
+def plan_dot(op: Operation, machine: Machine, thread_bits: int, is_chained: bool) -> DotPlan:
+    """A dot that feeds or is fed by another keeps whole rows in a warp, so that no other warp needs its results."""
+    bits, instruction = named_bits(op), instruction_for(op, machine)
+    if instruction:
+        fragments = instruction.a, instruction.b, instruction.c
+        taken = log2(instruction.m), log2(instruction.n)
+    else:
+        fragments, taken = _scalar_fragments(bits[2], machine.lane_bits, thread_bits)
+    warps = _split_among_warps(bits[2], taken, thread_bits - machine.lane_bits, is_chained)
+    a, b, c = (place(fragment, warps, named) for fragment, named in zip(fragments, bits, strict=True))
+    return DotPlan(instruction, (a, b, c), bits)
+
+
+def place(fragment: Fragment, warps: list[str], named: dict[str, int]) -> Layout:
+    """The registers after the fragment's own leave k for last, which is the order in which they are used."""
+    threads = (named.get(name, 0) for name in (*fragment.lanes, *warps))
+    later = sorted(named, key=lambda name: name[0] == "k")
+    return Layout.of(1 << len(named), threads, (named.get(name, 0) for name in (*fragment.registers, *later)))
+
+
+def _scalar_fragments(
+    named: dict[str, int], lane_bits: int, thread_bits: int
+) -> tuple[tuple[Fragment, Fragment, Fragment], tuple[int, int]]:
+    """Up to four columns for each thread, then lanes in a patch of eight across."""
+    rows, columns = (sum(name[0] == letter for name in named) for letter in "mn")
+    run = max(min(2, columns, (len(named) - thread_bits + 1) // 2), 0)
+    across = min(columns - run, max(3, lane_bits - rows))
+    down = min(rows, lane_bits - across)
+    lanes = [f"n{run + k}" for k in range(across)] + [f"m{k}" for k in range(down)]
+    lanes += [""] * (lane_bits - len(lanes))
+    a, b = Fragment(("k0", "k1"), tuple(lanes)), Fragment(tuple(f"n{k}" for k in range(run)), tuple(lanes))
+    return (a, b, b), (down, run + across)
+
+
+def _split_among_warps(named: dict[str, int], taken: tuple[int, int], count: int, is_chained: bool) -> list[str]:
+    """Batches first, then whichever of rows and columns leaves a warp nearer a square. Highest bits go first."""
+    left = {letter: sum(name[0] == letter for name in named) for letter in "zmn"}
+    least = {"z": 0, "m": taken[0], "n": taken[1]}
+    warps: list[str] = []
+    for _ in range(count):
+        preferred = "zmn" if is_chained or left["m"] >= left["n"] else "znm"
+        if letter := next((letter for letter in preferred if left[letter] > least[letter]), ""):
+            left[letter] -= 1
+        warps.append(letter and f"{letter}{left[letter]}")
+    return warps[::-1]

@@ -1,0 +1,17 @@
+"""Expands tile operations into what one thread does. Scalar operations and control flow stay where they are."""
+
+from __future__ import annotations
+
+from tilewright.ir.graph import Function
+from tilewright.targets.gpu.assignment import Assignment
+from tilewright.targets.gpu.lanes import dots, elementwise, memory, moves, reductions, shared
+from tilewright.targets.gpu.lanes.expansion import Expansion
+from tilewright.targets.gpu.schedule import Schedule
+from tilewright.targets.gpu.staging import Staging
+
+_HANDLERS = dots.HANDLERS | elementwise.HANDLERS | memory.HANDLERS | moves.HANDLERS | reductions.HANDLERS
+_HANDLERS |= shared.HANDLERS
+
+
+def expand(function: Function, schedule: Schedule, plan: Assignment, staging: Staging, recompute: bool) -> None:
+    Expansion(function, schedule, plan, staging, recompute).run(_HANDLERS | schedule.handlers, elementwise.compute)

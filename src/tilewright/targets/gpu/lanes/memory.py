@@ -1,0 +1,171 @@
+"""Accesses to global memory. A wide one that rests on needs has a narrow twin, for when they don't hold."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from tilewright.analysis.alignment import Needs
+from tilewright.analysis.index_bits import span
+from tilewright.ir import ops
+from tilewright.ir.graph import Operation
+from tilewright.ir.kinds import OpKind
+from tilewright.ir.types import I1, I32
+from tilewright.ir.values import Constant, Value, literal
+from tilewright.targets.gpu import ops as gpu
+from tilewright.targets.gpu.coalescing import pointer_and_mask
+from tilewright.targets.gpu.lanes.expansion import Element, Expansion, Handler
+from tilewright.targets.gpu.lanes.packing import carrier, pack, pointing_at, unpack
+from tilewright.targets.gpu.lanes.shared import Region, exchange, region_of
+from tilewright.targets.gpu.layout import Layout
+from tilewright.targets.gpu.machine import WORD
+
+# Makes one access, given the indices of its elements, its address and its mask. Gives what it read, if anything.
+_Mover = Callable[[list[int], Value, Value], Sequence[Element]]
+
+
+def _for_each_vector(x: Expansion, op: Operation, vector: tuple[int, ...], move: _Mover) -> dict[int, Element]:
+    layout, (pointer, mask) = x.plan.work[op], pointer_and_mask(op)
+    firsts, within = span(bit for bit in layout.registers if bit not in vector), span(vector)
+    masks = x.scalars(mask, layout.threads, firsts)
+    if op.kind is not ops.LOAD and op.kind is not gpu.COPY_ASYNC:
+        masks = [x.b.and_(each, x.is_owner(layout)) for each in masks]
+    read: dict[int, Element] = {}
+    for first, address, is_live in zip(firsts, x.scalars(pointer, layout.threads, firsts), masks, strict=True):
+        indices = [first ^ offset for offset in within]
+        read.update(zip(indices, move(indices, address, is_live), strict=False))
+    return read
+
+
+def _access(x: Expansion, op: Operation, move: _Mover) -> dict[int, Element]:
+    layout, access = x.plan.work[op], x.plan.accesses[op]
+    vector = access.vector(layout)
+    holds = check(x, access.needs_of(vector))
+    if (known := literal(holds)) is not None:
+        return _for_each_vector(x, op, vector if known else (), move)
+
+    def arm(vector: tuple[int, ...]) -> list[Value]:
+        with x.aside():
+            read = _for_each_vector(x, op, vector, move)
+            return [x.scalar(read[index], op.result.type.element) for index in layout.indices] if read else []
+
+    return dict(zip(layout.indices, x.b.choose(holds, lambda: arm(vector), lambda: arm(()), likely=True), strict=False))
+
+
+def check(x: Expansion, needs: Needs) -> Value:
+    """The same in every thread."""
+    holds: Value = Constant(I1, 1)
+    for need in sorted(needs, key=lambda need: (x.position(need.value), need.least)):
+        with x.outside_loops(need.value):
+
+            def build(need=need) -> Value:  # type: ignore[no-untyped-def]
+                low, high = x.scalars(need.value, (), [need.lowest, need.highest])
+                return x.b.and_(x.b.ge(low, need.least), x.b.ge(high, low))
+
+            met = x.remembered(need, build)
+        holds = x.b.and_(holds, met)
+    return holds
+
+
+def _load(x: Expansion, op: Operation) -> None:
+    threads, type, other = x.plan.work[op].threads, op.result.type.element, op.operands[2]
+
+    def move(indices: list[int], address: Value, mask: Value) -> Sequence[Element]:
+        if literal(mask) == 0:
+            return x.elements(other, threads, indices)
+        if literal(mask) == 1 or (isinstance(other, Constant) and other.value is None):
+            fill: Value = Constant(carrier(type, len(indices)), None)
+        else:
+            fill = pack(x, x.elements(other, threads, indices), type)
+        attrs = op.attrs | {"align": len(indices) * type.element_bytes}
+        return unpack(x, x.b.load(pointing_at(x, address, fill.type), mask, fill, **attrs), type)
+
+    x.define(op.result, _access(x, op, move))
+
+
+def _store(x: Expansion, op: Operation) -> None:
+    threads, tile = x.plan.work[op].threads, op.operands[1]
+
+    def move(indices: list[int], address: Value, mask: Value) -> Sequence[Element]:
+        if literal(mask) != 0:
+            value = pack(x, x.elements(tile, threads, indices), tile.type.element)
+            attrs = op.attrs | {"align": len(indices) * tile.type.element_bytes}
+            x.b.store(pointing_at(x, address, value.type), value, mask, **attrs)
+        return ()
+
+    _access(x, op, move)
+
+
+def _atomic(x: Expansion, op: Operation) -> None:
+    threads, is_read = x.plan.work[op].threads, bool(op.result.uses)
+
+    def move(indices: list[int], address: Value, mask: Value) -> Sequence[Element]:
+        values = [x.b.vector(x.scalars(tile, threads, indices)) for tile in op.operands[1:-1]]
+        old = x.b.value(op.kind, (address, *values, mask), values[0].type, **op.attrs)
+        if not is_read:
+            return ()
+        return [x.b.extract(old, lane) for lane in range(len(indices))] if old.type.shape else [old]
+
+    found = _access(x, op, move)
+    if op in x.staging.exchanges:
+        (found,) = exchange(x, op, x.staging.exchanges[op], [found], [op.result.type.element])
+    if is_read:
+        x.define(op.result, found)
+
+
+def _copy(x: Expansion, op: Operation) -> None:
+    layout, access = x.plan.work[op], x.plan.accesses[op]
+    vector, region = access.vector(layout), region_of(x, *op.operands[:2])
+    size = access.element_bytes << len(vector)
+    holds = check(x, access.needs_of(vector)) if size >= WORD else Constant(I1, 0)
+    copies: list[tuple[Value, int, Value, Value]] = []
+
+    def prepare(indices: list[int], address: Value, mask: Value) -> Sequence[Element]:
+        copies.append((*region.address(x, layout.threads, indices[0]), address, mask))
+        return ()
+
+    def start() -> None:
+        for to, offset, source, mask in copies:
+            x.machine.start_copy(x.b, to, offset, source, size, mask, **op.attrs)
+
+    def by_owners() -> None:
+        x.b.choose(is_owner, start)
+
+    is_owner = x.is_owner(layout)
+    if literal(holds) != 0:
+        _for_each_vector(x, op, vector, prepare)
+    x.b.choose(holds, by_owners, lambda: copy_slowly(x, *op.operands[2:], layout, region), likely=True)
+
+
+def copy_slowly(x: Expansion, pointer: Value, mask: Value, layout: Layout, region: Region) -> None:
+    """Element by element. Derived addresses allow a loop, whose counter extends the thread's number."""
+    derived, type = x.plan.derived, pointer.type.pointee
+    is_rolled = not any(derived.is_held(tile) or derived.has_leaves(tile) for tile in (pointer, mask))
+
+    def move(thread: Value, threads: tuple[int, ...], indices: list[int]) -> None:
+        with x.aside(thread):
+            columns = [x.scalars(tile, threads, indices) for tile in (pointer, mask)]
+            for index, address, is_live in zip(indices, *columns, strict=True):
+                value = x.b.load(address, is_live, Constant(type, 0))
+                base, offset = region.address(x, threads, index)
+                x.b.store(pointing_at(x, x.b.addptr(base, offset), type), value, x.is_owner(layout))
+
+    def one_round(counter: Value) -> list[Value]:
+        own = x.b.and_(x.thread, (1 << len(layout.threads)) - 1)
+        move(x.b.or_(own, x.b.shl(counter, len(layout.threads))), (*layout.threads, *layout.registers), [0])
+        return [x.b.add(counter, 1)]
+
+    if is_rolled:
+        x.b.loop_while([Constant(I32, 0)], lambda counter: x.b.lt(counter, 1 << len(layout.registers)), one_round)
+    else:
+        move(x.thread, layout.threads, layout.indices)
+
+
+HANDLERS: dict[OpKind, Handler] = {
+    ops.LOAD: _load,
+    ops.STORE: _store,
+    ops.ATOMIC: _atomic,
+    ops.CAS: _atomic,
+    gpu.COPY_ASYNC: _copy,
+    gpu.COMMIT: lambda x, op: x.machine.commit_copies(x.b),
+    gpu.WAIT: lambda x, op: x.machine.wait_for_copies(x.b, op.attrs["pending"]),
+}

@@ -1,0 +1,83 @@
+"""Elements as the words and vectors that instructions move. Booleans travel as bytes, and pointers as integers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tilewright.ir import ops
+from tilewright.ir.types import I1, I32, U8, U64, PointerType, Type, integer_type, vector_of
+from tilewright.ir.values import Constant, Value, identity
+from tilewright.targets.gpu.lanes.expansion import Element, Expansion, Part
+from tilewright.targets.gpu.machine import WORD
+
+
+def carrier(type: Type, count: int) -> Type:
+    """The type that moves so many elements at once."""
+    size = type.element_bytes
+    return vector_of(count * size // WORD, I32) if size < WORD <= count * size else vector_of(count, _stored(type))
+
+
+def pointing_at(x: Expansion, pointer: Value, carried: Type) -> Value:
+    assert isinstance(pointer.type, PointerType)
+    return x.b.bitcast(pointer, PointerType(carried.element, pointer.type.space))
+
+
+def pack(x: Expansion, elements: Sequence[Element], type: Type) -> Value:
+    carried = carrier(type, len(elements))
+    if all(isinstance(each, Constant) and repr(each.value) in ("0", "0.0") for each in elements):
+        return Constant(carried, 0)
+    if carried.element is _stored(type):
+        return x.b.vector([x.b.cast(x.scalar(each, type), carried.element) for each in elements])
+    return x.b.vector(to_words(x, elements, type))
+
+
+def unpack(x: Expansion, value: Value, type: Type) -> list[Element]:
+    lanes = [x.b.extract(value, lane) for lane in range(value.type.size)] if value.type.shape else [value]
+    if value.type.element is _stored(type):
+        return [x.b.cast(lane, type) for lane in lanes]
+    return from_words(x, lanes, type)
+
+
+def to_words(x: Expansion, elements: Sequence[Element], type: Type) -> list[Value]:
+    """The last word may have room to spare."""
+    b, stored = x.b, _stored(type)
+    if type.element_bytes > WORD:
+        pairs = [b.value(ops.BITCAST, [b.cast(x.scalar(each, type), stored)], vector_of(2, I32)) for each in elements]
+        return [b.extract(pair, half) for pair in pairs for half in (0, 1)]
+    count = WORD // type.element_bytes
+    return [_word(x, elements[first : first + count], type, count) for first in range(0, len(elements), count)]
+
+
+def from_words(x: Expansion, words: Sequence[Value], type: Type) -> list[Element]:
+    """With what fills the last word, if it had room to spare."""
+    b, count = x.b, WORD // type.element_bytes
+    if not count:
+        pairs = [b.vector(words[first : first + 2]) for first in range(0, len(words), 2)]
+        return [b.cast(b.value(ops.BITCAST, [pair], _stored(type)), type) for pair in pairs]
+    if count == 1:
+        return [b.bitcast(word, type) for word in words]
+    parts: list[Element] = [Part(word, lane) for word in words for lane in range(count)]
+    return [b.cast(x.scalar(part, U8), I1) for part in parts] if type is I1 else parts
+
+
+def _word(x: Expansion, elements: Sequence[Element], type: Type, count: int) -> Value:
+    first = elements[0]
+    if isinstance(first, Part) and all(each == (first.word, lane) for lane, each in enumerate(elements)):
+        return first.word
+    if count == 1 and isinstance(first, Value) and first.op and first.op.kind is ops.BITCAST:
+        return (
+            x.b.bitcast(first.op.operands[0], I32) if not first.op.operands[0].type.shape else x.b.bitcast(first, I32)
+        )
+
+    def build() -> Value:
+        scalars = [x.b.cast(x.scalar(each, type), _stored(type)) for each in elements]
+        if len(scalars) == count:
+            return x.b.value(ops.BITCAST, [x.b.vector(scalars)], I32)
+        narrow = integer_type(8 * type.element_bytes * len(scalars), signed=False)
+        return x.b.cast(x.b.value(ops.BITCAST, [x.b.vector(scalars)], narrow), I32)
+
+    return x.remembered(("word", *(each if isinstance(each, Part) else identity(each) for each in elements)), build)
+
+
+def _stored(type: Type) -> Type:
+    return U8 if type is I1 else U64 if type.is_pointer else type

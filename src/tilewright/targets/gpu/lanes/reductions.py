@@ -1,0 +1,179 @@
+"""Reductions and scans: within a thread, then by shuffles within a warp, then through shared memory."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from tilewright.analysis.index_bits import apply, axis_bits, span
+from tilewright.ir import ops
+from tilewright.ir.clone import inline
+from tilewright.ir.graph import Operation
+from tilewright.ir.kinds import OpKind
+from tilewright.ir.types import I1
+from tilewright.ir.values import Constant, Value
+from tilewright.targets.gpu.assignment import kept_bits
+from tilewright.targets.gpu.combiners import single_operation
+from tilewright.targets.gpu.exchanges import Exchange, Level
+from tilewright.targets.gpu.lanes.expansion import Expansion, Handler
+from tilewright.targets.gpu.lanes.moves import shuffled
+from tilewright.targets.gpu.lanes.shared import exchange
+from tilewright.targets.gpu.layout import Layout
+
+Row = tuple[Value, ...]  # one element of each operand
+Rows = dict[int, Row]
+
+
+class _Combining:
+    def __init__(self, x: Expansion, op: Operation) -> None:
+        self.x, self.op, self.layout = x, op, x.plan.work[op]
+        self.simple = single_operation(op.attrs["combine"])
+        self._known: dict[tuple[Row, Row], Row] = {}
+
+    def operands(self) -> Rows:
+        columns = [self.x.scalars(operand, self.layout.threads, self.layout.indices) for operand in self.op.operands]
+        return dict(zip(self.layout.indices, zip(*columns, strict=True), strict=True))
+
+    def combine(self, old: Row, new: Row) -> Row:
+        if self.simple and self.op.kind is ops.REDUCE:
+            return (self.x.b.value(self.simple.kind, (*old, *new), old[0].type, **self.simple.attrs),)
+        if (old, new) not in self._known:
+            self._known[old, new] = tuple(inline(self.x.b, self.op.attrs["combine"], [*old, *new]))
+        return self._known[old, new]
+
+    def moved(self, row: Row, move: Callable[[Value], Value]) -> Row:
+        return tuple(shuffled(self.x, value, move) for value in row)
+
+    def from_lane(self, row: Row, lane: Value) -> Row:
+        return self.moved(row, lambda word: self.x.machine.shuffle(self.x.b, word, lane))
+
+    def exchanged(self, rows: Rows, plan: Exchange) -> Rows:
+        types = [operand.type.element for operand in self.op.operands]
+        tiles = [{index: row[k] for index, row in rows.items()} for k in range(len(types))]
+        read = exchange(self.x, self.op, plan, tiles, types)
+        return {index: tuple(map(self.x.scalar, (tile[index] for tile in read), types)) for index in read[0]}
+
+    def define(self, rows: Rows) -> None:
+        for k, result in enumerate(self.op.results):
+            self.x.define(result, {index: row[k] for index, row in rows.items()})
+
+
+def _reduce(x: Expansion, op: Operation) -> None:
+    c = _Combining(x, op)
+    rows = _within_warp(c, c.operands(), c.layout)
+    if plan := x.staging.exchanges.get(op):
+        rows = _within_warp(c, c.exchanged(rows, plan), plan.reader.layout)
+    kept = kept_bits(op)
+    c.define({apply(kept, index): row for index, row in rows.items()})
+
+
+def _within_warp(c: _Combining, rows: Rows, layout: Layout) -> Rows:
+    x, axis = c.x, axis_bits(c.op.operands[0].type.shape, c.op.attrs["axis"])
+    for bit in layout.registers:
+        if bit in axis:
+            rows = {index: c.combine(row, rows[index | bit]) for index, row in rows.items() if not index & bit}
+    lanes = [1 << position for position, bit in enumerate(layout.threads[: x.machine.lane_bits]) if bit in axis]
+    if c.simple and len(lanes) == x.machine.lane_bits:
+        totals = {
+            i: total for i, (value,) in rows.items() if (total := x.machine.reduce_warp(x.b, c.simple.kind, value))
+        }
+        if totals:
+            return {index: (total,) for index, total in totals.items()}
+    for lane in lanes:
+        swap = functools.partial(x.machine.shuffle_xor, x.b, lanes=lane)
+        rows = {index: c.combine(row, c.moved(row, swap)) for index, row in rows.items()}
+    if lanes and not c.simple:
+        # The lanes combined in different orders, and may have rounded differently. Copies of an element must be equal.
+        first = x.b.and_(x.thread, (1 << x.machine.lane_bits) - 1 - sum(lanes))
+        rows = {index: c.from_lane(row, first) for index, row in rows.items()}
+    return rows
+
+
+class _Prefix(NamedTuple):
+    """All that comes before some elements, combined, if anything does."""
+
+    row: Row
+    exists: Value
+
+
+class _Scanning(_Combining):
+    def run(self) -> None:
+        rows = self.operands()
+        prefixes = self._prefixes(rows, self.x.staging.scans[self.op])
+        self.define({index: self._then(prefixes[index], row) for index, row in rows.items()})
+
+    def _select(self, condition: Value, chosen: Row, other: Row) -> Row:
+        return tuple(self.x.b.select(condition, a, b) for a, b in zip(chosen, other, strict=True))
+
+    def _then(self, prefix: _Prefix | None, row: Row) -> Row:
+        return self._select(prefix.exists, self.combine(prefix.row, row), row) if prefix else row
+
+    def _joined(self, outer: _Prefix | None, inner: _Prefix) -> _Prefix:
+        if outer is None:
+            return inner
+        row = self._select(inner.exists, self._then(outer, inner.row), outer.row)
+        return _Prefix(row, self.x.b.or_(outer.exists, inner.exists))
+
+    def _in_order(self, bits: Sequence[int]) -> list[int]:
+        return span(bits)[:: -1 if self.op.attrs.get("reverse") else 1]
+
+    def _rank(self, bits: tuple[int, ...]) -> Value:
+        """This thread's place among those that differ in these bits, in the direction of the scan."""
+        place = self.x.thread_part(tuple(1 << bits.index(bit) if bit in bits else 0 for bit in self.layout.threads))
+        return self.x.b.xor(place, (1 << len(bits)) - 1 if self.op.attrs.get("reverse") else 0)
+
+    def _prefixes(self, totals: Rows, levels: list[Level]) -> dict[int, _Prefix | None]:
+        """Each of the totals stands for a block that spans the levels below these."""
+        if not levels:
+            return dict.fromkeys(totals)
+        (kind, bits, plan), *higher = levels
+        if kind == "registers":
+            return self._across_registers(totals, bits, higher)
+        inner, sums = self._across_warps(totals, bits, plan) if plan else self._across_lanes(totals, bits, bool(higher))
+        outer = self._prefixes(sums, higher)
+        return {index: self._joined(outer[index], inner[index]) for index in totals}
+
+    def _across_registers(self, totals: Rows, bits: tuple[int, ...], higher: list[Level]) -> dict[int, _Prefix | None]:
+        offsets = self._in_order(bits)
+        firsts = [index for index in totals if not index & sum(bits)]
+        sums = {i: functools.reduce(self.combine, (totals[i | offset] for offset in offsets)) for i in firsts}
+        prefixes: dict[int, _Prefix | None] = {}
+        for first, prefix in self._prefixes(sums, higher).items():
+            for offset in offsets:
+                prefixes[first | offset] = prefix
+                prefix = _Prefix(self._then(prefix, totals[first | offset]), Constant(I1, 1))
+        return prefixes
+
+    def _across_lanes(self, totals: Rows, bits: tuple[int, ...], needs_sums: bool) -> tuple[dict[int, _Prefix], Rows]:
+        b, thread, rank = self.x.b, self.x.thread, self._rank(bits)
+        stride = 1 << self.layout.threads.index(bits[0])
+        everyone, is_reversed = stride * ((1 << len(bits)) - 1), self.op.attrs.get("reverse")
+
+        def behind(distance: int) -> Value:
+            lane = b.add(thread, distance * stride * (1 if is_reversed else -1))
+            return b.and_(lane, (1 << self.x.machine.lane_bits) - 1)
+
+        for distance in (1 << k for k in range(len(bits))):
+            lane, exists = behind(distance), b.ge(rank, distance)
+            totals = {i: self._then(_Prefix(self.from_lane(row, lane), exists), row) for i, row in totals.items()}
+        lane, exists = behind(1), b.ge(rank, 1)
+        prefixes = {index: _Prefix(self.from_lane(row, lane), exists) for index, row in totals.items()}
+        last = b.or_(b.and_(behind(0), ~everyone), 0 if is_reversed else everyone)
+        return prefixes, {index: self.from_lane(row, last) if needs_sums else row for index, row in totals.items()}
+
+    def _across_warps(self, totals: Rows, bits: tuple[int, ...], plan: Exchange) -> tuple[dict[int, _Prefix], Rows]:
+        b, rank, everyone = self.x.b, self._rank(bits), self.exchanged(totals, plan)
+        first, *later = self._in_order(bits)
+        is_after = [b.gt(rank, place) for place in range(len(later))]
+        prefixes, sums = {}, {}
+        for index in totals:
+            running = before = everyone[index | first]
+            for offset, condition in zip(later, is_after, strict=True):
+                before = self._select(condition, running, before)
+                running = self.combine(running, everyone[index | offset])
+            prefixes[index], sums[index] = _Prefix(before, is_after[0]), running
+        return prefixes, sums
+
+
+HANDLERS: dict[OpKind, Handler] = {ops.REDUCE: _reduce, ops.SCAN: lambda x, op: _Scanning(x, op).run()}

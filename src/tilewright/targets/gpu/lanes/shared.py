@@ -1,0 +1,140 @@
+"""Reads and writes of shared memory."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from tilewright.analysis.index_bits import apply, span
+from tilewright.ir import ops
+from tilewright.ir.graph import Operation
+from tilewright.ir.kinds import OpKind
+from tilewright.ir.types import U8, PointerType, Type
+from tilewright.ir.values import Constant, Value, literal
+from tilewright.targets.gpu import ops as gpu
+from tilewright.targets.gpu.exchanges import Exchange
+from tilewright.targets.gpu.lanes.expansion import Deferred, Element, Expansion, Handler, Registers
+from tilewright.targets.gpu.lanes.packing import carrier, from_words, pack, pointing_at, to_words, unpack
+from tilewright.targets.gpu.machine import WORD
+from tilewright.targets.gpu.swizzles import Side, Swizzle, plan_transfer
+
+
+class Region(NamedTuple):
+    """A tile in shared memory, `start` bytes in and, for a ring, `shift` bytes further."""
+
+    swizzle: Swizzle
+    start: int
+    shift: Value | None = None
+
+    def address(self, x: Expansion, threads: tuple[int, ...], index: int) -> tuple[Value, int]:
+        """A pointer and a constant. The index is XORed in only where it meets the thread's bits, so few pointers do."""
+        columns, offset = tuple(apply(self.swizzle, bit) for bit in threads), apply(self.swizzle, index)
+        touched = 0
+        for column in columns:
+            touched |= column
+        pointer = x.invariant(
+            ("shared", columns, offset & touched),
+            lambda: x.b.addptr(shared_memory(x), x.b.xor(x.thread_part(columns), offset & touched)),
+        )
+        if shift := self.shift:
+            pointer = x.remembered((pointer, shift), lambda: x.b.addptr(pointer, shift))
+        return pointer, self.start + (offset & ~touched)
+
+
+def shared_memory(x: Expansion) -> Value:
+    return x.invariant("symbol", lambda: x.b.value(ops.SYMBOL, (), PointerType(U8, "shared"), name=gpu.SHARED_SYMBOL))
+
+
+def region_of(x: Expansion, buffer: Value, slot: Value) -> Region:
+    assert buffer.op is not None
+    attrs, swizzle = buffer.op.attrs, x.staging.swizzles.get(buffer, ())
+    size = attrs["bytes"] // attrs.get("slots", 1)
+    if (number := literal(slot)) is not None:
+        return Region(swizzle, attrs["offset"] + number * size)
+    return Region(swizzle, attrs["offset"], x.remembered((slot, size), lambda: x.b.mul(slot, size)))
+
+
+def scratch_start(op: Operation) -> int:
+    scratch = gpu.scratch_of(op)
+    assert scratch is not None and scratch.op is not None
+    return int(scratch.op.attrs["offset"])
+
+
+def write(
+    x: Expansion, region: Region, side: Side, elements: Mapping[int, Element], type: Type, above: int = 0
+) -> None:
+    """`above` is XORed into each index, to find its element."""
+    transfer = plan_transfer(side, region.swizzle, type.element_bytes)
+    within = span(transfer.vector)
+    for first in span(bit for bit in side.layout.registers if bit not in transfer.vector):
+        moved = [elements[above ^ first ^ offset] for offset in within]
+        pointer, offset = region.address(x, transfer.threads, first)
+        if transfer.matrices:
+            x.machine.store_matrices(x.b, pointer, offset, to_words(x, moved, type), transfer.transposed)
+        else:
+            value = pack(x, moved, type)
+            address = pointing_at(x, x.b.addptr(pointer, offset), value.type)
+            x.b.store(address, value, x.is_owner(side.layout), align=len(moved) * type.element_bytes)
+
+
+def reader(x: Expansion, region: Region, side: Side, type: Type) -> Deferred:
+    transfer = plan_transfer(side, region.swizzle, type.element_bytes)
+    within = span(transfer.vector)
+    size = len(within) * type.element_bytes
+
+    def fill(registers: Registers, index: int) -> None:
+        first = index & ~within[-1]
+        pointer, offset = region.address(x, transfer.threads, first)
+        if transfer.matrices:
+            moved = from_words(
+                x, x.machine.load_matrices(x.b, pointer, offset, size // WORD, transfer.transposed), type
+            )
+        else:
+            carried = carrier(type, len(within))
+            address = pointing_at(x, x.b.addptr(pointer, offset), carried)
+            moved = unpack(x, x.b.load(address, None, Constant(carried, None), align=size), type)
+        registers.update(zip((first ^ offset for offset in within), moved, strict=True))
+
+    return Deferred(fill)
+
+
+def exchange(
+    x: Expansion, op: Operation, plan: Exchange, tiles: Sequence[Mapping[int, Element]], types: Sequence[Type]
+) -> list[Registers]:
+    """Through the operation's scratch."""
+    regions = [
+        Region(swizzle, scratch_start(op) + start) for swizzle, start in zip(plan.swizzles, plan.offsets, strict=False)
+    ]
+    results: list[Registers] = [{} for _ in tiles]
+    for above in span(plan.rounds):
+        if above:
+            x.b.op(ops.BARRIER)
+        for region, tile, type in zip(regions, tiles, types, strict=True):
+            write(x, region, plan.writer, tile, type, above)
+        x.b.op(ops.BARRIER)
+        for region, result, type in zip(regions, results, types, strict=True):
+            read = reader(x, region, plan.reader, type)
+            result.update((above ^ index, read[index]) for index in plan.reader.layout.indices)
+    return results
+
+
+def registers_of(x: Expansion, op: Operation, tile: Value) -> Registers:
+    """An operand's elements, in the layout in which the operation works."""
+    layout = x.plan.work[op]
+    return dict(zip(layout.indices, x.elements(tile, layout.threads, layout.indices), strict=True))
+
+
+def _store(x: Expansion, op: Operation) -> None:
+    buffer, slot, tile = op.operands
+    side = Side(x.plan.work[op], x.machine.stores_matrices)
+    write(x, region_of(x, buffer, slot), side, registers_of(x, op, tile), tile.type.element)
+
+
+def _load(x: Expansion, op: Operation) -> None:
+    """Nothing is read yet: a dot asks for each fragment just before it multiplies it."""
+    side = Side(x.plan.work[op], x.machine.loads_matrices)
+    x.define(op.result, reader(x, region_of(x, *op.operands), side, op.result.type.element))
+    x.unread.append(op.result)
+
+
+HANDLERS: dict[OpKind, Handler] = {gpu.ALLOC: lambda x, op: None, gpu.SHARED_STORE: _store, gpu.SHARED_LOAD: _load}

@@ -1,0 +1,130 @@
+"""Starts a loop's loads `num_stages - 1` rounds ahead, as asynchronous copies into a ring in shared memory.
+
+That is done for loads that feed a dot, and for all where the loop has its own `num_stages`. A copy for a round that the
+loop doesn't have is masked off, so any trip count is right. Copies fill with zeros; any other `other` is selected when
+the tile is read. One barrier a round both publishes the slot that has landed and frees the one that was read last.
+
+    loop { %a = load %p(i); dot %a ... }      copy_async %ring, 0, %p(0); commit
+                                        ->   loop { wait; copy_async %ring, (i + 1) % 2, %p(i + 1); commit
+                                                    dot (shared_load %ring, i % 2) ... }
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from tilewright.analysis.aliasing import Aliases
+from tilewright.analysis.alignment import Alignment
+from tilewright.ir import ops
+from tilewright.ir.builder import Builder
+from tilewright.ir.edit import erase_unused
+from tilewright.ir.graph import Function, Operation
+from tilewright.ir.loops import Loop, Loops
+from tilewright.ir.types import I32, TOKEN
+from tilewright.ir.values import Constant, Value
+from tilewright.passes.dead_code import dead_code
+from tilewright.targets.gpu import ops as gpu
+from tilewright.targets.gpu.coalescing import describe_access
+from tilewright.targets.gpu.lookahead import Lookahead, early_loads, feeds_dot
+from tilewright.targets.gpu.machine import WORD
+from tilewright.targets.gpu.staging import allocate
+
+
+def pipeline_loops(function: Function, num_stages: int) -> None:
+    if not any(function.ops(ops.LOOP)):
+        return
+    loops, aliases = Loops(function), Aliases(function)
+    wanted = {loop: loads for loop in loops if (loads := _wanted_loads(loop, loops, aliases, num_stages))}
+    if not wanted:
+        return
+    alignment = Alignment(function)
+    for loop, loads in wanted.items():
+        accesses = {load: describe_access(load, alignment) for load in loads}
+        wanted[loop] = [load for load, access in accesses.items() if access.element_bytes << len(access.run) >= WORD]
+    for loop, loads in wanted.items():
+        if loads:
+            _pipeline(loop, loads, stages_of(loop, num_stages))
+    dead_code(function)
+
+
+def stages_of(loop: Loop, num_stages: int) -> int:
+    own = loop.counted.attrs.get("num_stages") if loop.counted else 1
+    return int(num_stages if own is None else own)
+
+
+def _wanted_loads(loop: Loop, loops: Loops, aliases: Aliases, num_stages: int) -> list[Operation]:
+    if not loop.counted or stages_of(loop, num_stages) < 2:
+        return []
+    takes_all = loop.counted.attrs.get("num_stages") is not None
+    return [load for load in early_loads(loop, loops, aliases) if takes_all or feeds_dot(load.result)]
+
+
+def _pipeline(loop: Loop, loads: list[Operation], stages: int) -> None:
+    assert loop.counted and loop.preheader and loop.latch
+    ahead = Lookahead(loop, [value for load in loads for value in load.operands[:2]])
+    b = Builder.before(loop.preheader.terminator)
+    rings = [
+        allocate(b, stages * load.result.type.size * load.result.type.element_bytes, slots=stages) for load in loads
+    ]
+
+    def start_round(b: Builder, state: list[Value], slot: Value) -> tuple[list[Value], Value]:
+        values, exists, state = ahead.round(b, state)
+        for load, ring in zip(loads, rings, strict=True):
+            b.location = load.location
+            pointer, mask = (values.get(value, value) for value in load.operands[:2])
+            hints = {key: load.attrs[key] for key in ("cache", "evict") if key in load.attrs}
+            b.op(gpu.COPY_ASYNC, (ring, slot, pointer, b.and_(mask, b.splat(exists, mask.type))), **hints)
+        return state, b.op(gpu.COMMIT, (), (TOKEN,)).result
+
+    state, tokens = ahead.initial, []
+    for stage in range(stages - 1):
+        state, token = start_round(b, state, Constant(I32, stage))
+        tokens.append(token)
+    slot, free_slot, *carried = carry(loop, [Constant(I32, 0), Constant(I32, stages - 1), *state, *tokens])
+    state, tokens = carried[: len(state)], carried[len(state) :]
+
+    body = loop.counted.successors[0]
+    b = Builder(body, body.first, loads[0].location)
+    landed = b.op(gpu.WAIT, rings, (TOKEN,), hidden=tokens[:1]).result
+    # With a round to spare, the copies start once the first dot is under way, and don't hold it up.
+    if stages > 2 and (dot := next((op for op in body.ops if op.kind is ops.DOT), None)):
+        b.move_to(body, dot.next)
+    state, token = start_round(b, state, free_slot)
+    following = b.select(b.eq(slot, stages - 1), 0, b.add(slot, 1))
+    pass_on(loop, [following, slot, *state, *tokens[1:], token])
+    for load, ring in zip(loads, rings, strict=True):
+        replace_load(load, lambda b: b.op(gpu.SHARED_LOAD, (ring, slot), (load.result.type,), hidden=[landed]).result)  # noqa: B023
+
+
+def carry(loop: Loop, initial: Sequence[Value]) -> list[Value]:
+    """New arguments of the loop. `pass_on` must follow."""
+    assert loop.preheader is not None
+    entry = loop.preheader.terminator
+    entry.set_operands([*entry.operands, *initial])
+    return [loop.header.add_argument(value.type) for value in initial]
+
+
+def pass_on(loop: Loop, values: Sequence[Value]) -> None:
+    assert loop.latch is not None
+    loop.latch.terminator.set_operands([*loop.latch.terminator.operands, *values])
+
+
+def replace_load(load: Operation, read: Callable[[Builder], Value]) -> None:
+    """Each dot reads the slot for itself, at the last moment and in its own layout."""
+    _, mask, other = load.operands
+
+    def filled(b: Builder) -> Value:
+        is_zero = isinstance(other, Constant) and repr(other.value) in ("None", "0", "0.0")
+        return read(b) if is_zero else b.select(mask, read(b), other)
+
+    def serve(value: Value, make: Callable[[Builder], Value]) -> None:
+        for user, index in list(value.uses):
+            if user.kind is ops.DOT and index < 2:
+                user.set_operand(index, make(Builder.before(user)))
+            elif user.kind in (ops.PERMUTE, ops.RESHAPE):
+                serve(user.result, lambda b, view=user: b.value(view.kind, [make(b)], view.result.type, **view.attrs))  # type: ignore[misc]
+
+    serve(load.result, filled)
+    operands = load.operands
+    load.replace_with(filled(Builder.before(load)))
+    erase_unused(operands)

@@ -1,0 +1,159 @@
+"""Puts in the conversions that the layouts call for, and the shared memory that operations need.
+
+A conversion goes where it is used, but outside any loop that doesn't change the tile, and serves every use below it. A
+dot's operand is stored and loaded by two operations instead: both operands then share one barrier, and the loads can be
+dealt out among the multiplications.
+
+    %d = dot %a, %b, %c      ->      gpu.shared_store %s, 0, %a; gpu.shared_store %t, 0, %b
+                                     %d = dot (gpu.shared_load %s, 0), (gpu.shared_load %t, 0), %c
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tilewright.analysis.index_bits import log2
+from tilewright.ir import ops
+from tilewright.ir.builder import Builder
+from tilewright.ir.graph import Operation
+from tilewright.ir.types import I32
+from tilewright.ir.values import Constant, Value
+from tilewright.targets.gpu import ops as gpu
+from tilewright.targets.gpu.assignment import Assignment
+from tilewright.targets.gpu.exchanges import Exchange, Level, plan_exchange, plan_reduction, plan_scan, stays_in_warps
+from tilewright.targets.gpu.layout import Layout
+from tilewright.targets.gpu.machine import BANK_ROW, WIDEST_ACCESS, WORD, Machine
+from tilewright.targets.gpu.swizzles import Side, Swizzle, design_swizzle
+
+_MOST_KEPT_WORDS = 32  # of a dot's operand, in each thread, that stay in registers throughout a loop
+
+
+class Staging:
+    def __init__(self, plan: Assignment, machine: Machine, recompute: bool) -> None:
+        self.exchanges: dict[Operation, Exchange] = {}
+        self.scans: dict[Operation, list[Level]] = {}
+        self.swizzles: dict[Value, Swizzle] = {}
+        self._plan, self._machine, self._recompute = plan, machine, recompute
+        self._versions: dict[tuple[Value, tuple[int, ...]], list[Value]] = {}
+        self._traced: set[tuple[Value, tuple[int, ...]]] = set()
+        for op in plan.ops:
+            self._meet_demands(op)
+            if size := _SCRATCH.get(op.kind, lambda *_: 0)(self, op):
+                self._give_scratch(op, size)
+        for op in plan.ops:
+            if op.kind is gpu.COPY_ASYNC and op.operands[0] not in self.swizzles:
+                self._design_ring(op)
+
+    def _meet_demands(self, op: Operation) -> None:
+        plan = self._plan
+        stored: list[tuple[int, Value, Layout]] = []
+        for index, (operand, layout) in enumerate(zip(op.operands, plan.demands(op), strict=True)):
+            if layout is None:
+                continue
+            for broadcast, needed in list(plan.leaves(operand, layout, self._traced)):
+                version = self._converted(broadcast.operands[0], needed, broadcast)
+                if version not in broadcast.all_operands:
+                    broadcast.set_operands(broadcast.operands, [*broadcast.hidden, version])
+            if not plan.derived.is_held(operand):
+                continue
+            if (
+                op.kind is ops.DOT
+                and index < 2
+                and not stays_in_warps(plan.homes[operand], layout, self._machine.lane_bits)
+            ):
+                stored.append((index, self._store(operand, layout, op), layout))
+            else:
+                op.set_operand(index, self._converted(operand, layout, op))
+        for index, buffer, layout in stored:
+            operand = op.operands[index]
+            is_kept = (
+                not self._recompute and operand.type.element_bytes << len(layout.registers) <= _MOST_KEPT_WORDS * WORD
+            )
+            b = self._outside_loops(operand, op) if is_kept else Builder.before(op)
+            load = b.op(gpu.SHARED_LOAD, (buffer, Constant(I32, 0)), (operand.type,))
+            plan.work[load] = plan.homes[load.result] = layout
+            op.set_operand(index, load.result)
+
+    def _outside_loops(self, value: Value, user: Operation) -> Builder:
+        assert user.block is not None
+        anchor, loop = user, self._plan.loops.innermost(user.block)
+        while loop and loop.preheader and loop.is_invariant(value):
+            anchor, loop = loop.preheader.terminator, loop.parent
+        assert anchor.block is not None
+        return Builder(anchor.block, anchor, user.location)
+
+    def _converted(self, value: Value, layout: Layout, user: Operation) -> Value:
+        plan = self._plan
+        if plan.homes[value].threads == layout.threads:
+            return value
+        b, versions = self._outside_loops(value, user), self._versions.setdefault((value, layout.threads), [])
+        for version in versions:
+            if self._is_available(version, b):
+                return version
+        op = b.op(gpu.CONVERT, (value,), (value.type,))
+        plan.work[op], plan.homes[op.result] = plan.homes[value], layout
+        if not stays_in_warps(plan.homes[value], layout, self._machine.lane_bits):
+            self.exchanges[op] = plan_exchange(value.type.size, plan.homes[value], layout, [value.type], self._machine)
+            self._give_scratch(op, self.exchanges[op].offsets[-1])
+        versions.append(op.result)
+        return op.result
+
+    def _is_available(self, value: Value, b: Builder) -> bool:
+        assert value.block is not None
+        if value.block is not b.block:
+            return self._plan.loops.dominators.dominates(value.block, b.block)
+        op = value.op
+        while op and op is not b.anchor:
+            op = op.next
+        return op is not None
+
+    def _store(self, value: Value, reader: Layout, user: Operation) -> Value:
+        b, writer, size = self._outside_loops(value, user), self._plan.homes[value], value.type.element_bytes
+        buffer = allocate(b, value.type.size * size)
+        self._plan.work[b.op(gpu.SHARED_STORE, (buffer, Constant(I32, 0), value))] = writer
+        sides = Side(writer, self._machine.stores_matrices), Side(reader, self._machine.loads_matrices)
+        self.swizzles[buffer] = design_swizzle(value.type.size, *sides, size)
+        return buffer
+
+    def _design_ring(self, copy: Operation) -> None:
+        buffer, access, writer = copy.operands[0], self._plan.accesses[copy], self._plan.work[copy]
+        readers = (self._plan.work[user] for user in buffer.users if user.kind is gpu.SHARED_LOAD)
+        reader = Side(next(readers, writer), self._machine.loads_matrices)
+        run = tuple(access.order[: log2(WIDEST_ACCESS // access.element_bytes)])
+        self.swizzles[buffer] = design_swizzle(writer.size, Side(writer), reader, access.element_bytes, run)
+
+    @staticmethod
+    def _give_scratch(op: Operation, size: int) -> None:
+        op.set_operands(op.operands, [*op.hidden, allocate(Builder.before(op), size)])
+
+    def _for_reduction(self, op: Operation) -> int:
+        if exchange := plan_reduction(op, self._plan.work[op], self._machine.lane_bits):
+            self.exchanges[op] = exchange
+        return exchange.offsets[-1] if exchange else 0
+
+    def _for_scan(self, op: Operation) -> int:
+        self.scans[op] = plan_scan(op, self._plan.work[op], self._machine.lane_bits)
+        return max((level.exchange.offsets[-1] for level in self.scans[op] if level.exchange), default=0)
+
+    def _for_atomic(self, op: Operation) -> int:
+        """One thread updates an element, and tells the others that hold it what it found."""
+        layout = self._plan.work[op]
+        if all(layout.threads) or not op.result.uses:
+            return 0
+        self.exchanges[op] = plan_exchange(layout.size, layout, layout, [op.result.type])
+        return self.exchanges[op].offsets[-1]
+
+
+def allocate(b: Builder, size: int, **attrs: int) -> Value:
+    alignment = max(min(size & -size, BANK_ROW), WIDEST_ACCESS)
+    return b.op(gpu.ALLOC, (), (gpu.BUFFER,), **{"bytes": size, "align": alignment} | attrs).result
+
+
+_SCRATCH: dict[object, Callable[[Staging, Operation], int]] = {
+    ops.REDUCE: Staging._for_reduction,
+    ops.SCAN: Staging._for_scan,
+    ops.ATOMIC: Staging._for_atomic,
+    ops.CAS: Staging._for_atomic,
+    ops.GATHER: lambda _, op: op.operands[0].type.size * op.operands[0].type.element_bytes,
+    ops.HISTOGRAM: lambda _, op: op.result.type.size * WORD,
+}
