@@ -34,3 +34,30 @@ def without_each(ptx, *opcodes):
     for number, line in enumerate(lines):
         if any(opcode in line for opcode in opcodes):
             yield line.strip(), "\n".join([*lines[:number], "", *lines[number + 1 :]])
+
+
+def kernel(body, target="sm_80", declarations=""):
+    """A module around a body. It starts with two pointers, `%a` and `%b`, and dynamic shared memory at `%shared`.
+
+    `%t` is the thread's number, and `%my_a`, `%my_b` and `%mine` are the addresses of its word in each of the three.
+    """
+    return f""".version 8.7
+.target {target}
+.address_size 64
+.extern .shared .align 1024 .b8 dynamic[];
+{declarations}
+.visible .entry main(.param .u64 first, .param .u64 second) {{
+    .reg .pred %p<8>; .reg .b16 %h<8>; .reg .b32 %r<32>, %t, %shared, %mine; .reg .b64 %d<8>, %a, %b, %my_a, %my_b;
+    ld.param.u64 %a, [first]; ld.param.u64 %b, [second]; mov.u32 %t, %tid.x; mov.u32 %shared, dynamic;
+    mad.wide.u32 %my_a, %t, 4, %a; mad.wide.u32 %my_b, %t, 4, %b; mad.lo.u32 %mine, %t, 4, %shared;
+    {body}
+}}
+.file 1 "kernel.py"
+"""
+
+
+def run(body, threads=32, target="sm_80", grid=1, a=None, b=None, declarations=""):
+    """Runs `kernel(body)`, by default with 0, 1, 2, ... in `a` and zeros in `b`. Returns `b` and the report."""
+    a = aligned(np.arange(1024, dtype=np.uint32)) if a is None else a
+    b = zeros(threads) if b is None else b
+    return b, launch(kernel(body, target, declarations), [a, b], grid, threads, 16384)
