@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilewright.ir.graph import Function, Operation
-from tilewright.ir.types import F32, F64, I1, I32, TileType, Type, VectorType, tile_of, vector_of
+from tilewright.ir.types import F32, F64, I1, I32, TileType, Type, VectorType, tile_of, vector_of, wrap_integer
 from tilewright.ir.values import Value
 
 # Each has the meaning of the C function of its name, or of CUDA's where C has none. `sqrt` may be approximate on a
@@ -16,6 +16,23 @@ MATH_FUNCTIONS = dict.fromkeys(
     1,
 ) | dict.fromkeys(("pow", "atan2", "hypot", "copysign", "nextafter", "remainder"), 2)
 ATOMIC_OPS = ("add", "min", "max", "and", "or", "xor", "xchg")
+_CHOICES = {
+    "sem": ("relaxed", "acquire", "release", "acq_rel"),
+    "scope": ("cta", "gpu", "sys"),
+    "precision": ("ieee", "tf32", "tf32x3"),
+}
+
+
+def attribute(name: str, value: object) -> str | None:
+    """The rule for an attribute of this name, on whichever operation."""
+    if name in _CHOICES:
+        return _unless(value in _CHOICES[name], f"needs a {name} among {_CHOICES[name]}")
+    if name in ("order", "starts", "steps", "lanes", "cases"):
+        fits = isinstance(value, tuple) and all(isinstance(number, int) for number in value)
+        return _unless(fits, f"needs a tuple of integers for {name}")
+    if name in ("axis", "align", "count", "pack"):
+        return _unless(isinstance(value, int), f"needs an integer for {name}")
+    return _unless(not isinstance(value, dict | list), f"needs an attribute {name} that cannot change")
 
 
 def _types(values: Sequence[Value]) -> list[Type]:
@@ -292,7 +309,8 @@ def branch(op: Operation) -> str | None:
 def switch(op: Operation) -> str | None:
     selector, cases = op.operands[0].type, op.attrs["cases"]
     fits = selector.is_integer and not selector.shape and len(set(cases)) == len(cases) == len(op.successors) - 1
-    return _passes_nothing(op) or _unless(fits, "needs one integer, distinct cases, and a default")
+    fits = fits and all(wrap_integer(case, selector) == case for case in cases)
+    return _passes_nothing(op) or _unless(fits, "needs one integer, distinct cases of its type, and a default")
 
 
 def loop(op: Operation) -> str | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from tilewright.errors import InternalError
-from tilewright.ir import ops
+from tilewright.ir import ops, rules
 from tilewright.ir.dominators import Dominators
 from tilewright.ir.graph import Block, Function, Module, Operation
 from tilewright.ir.printer import Names, print_op
@@ -89,6 +89,8 @@ def _check_signature(op: Operation, module: Module) -> str | None:
     for name, attr in op.attrs.items():
         if name not in kind.attrs and name not in kind.optional_attrs:
             return f"has no attribute {name}"
+        if complaint := rules.attribute(name, attr):
+            return complaint
         if isinstance(attr, Function) and attr not in module.functions:
             return f"names {attr}, which is not in the module"
     try:
