@@ -12,7 +12,7 @@ from tilewright.ir import ops
 from tilewright.language import loops
 from tilewright.language.arithmetic import logical_and, logical_or, maximum, minimum
 from tilewright.language.constants import constexpr, like_tuple
-from tilewright.language.context import builder
+from tilewright.language.context import builder, flags
 from tilewright.language.dtypes import dtype, float32, int1, int32
 from tilewright.language.tensors import convert, known, tensor, to_tensor
 
@@ -74,18 +74,20 @@ def print_values(call: ast.Call, args: Sequence[Any], hex: bool = False) -> None
     """Constexprs make the heading, and each run-time value is shown under the text of its expression."""
     is_spread = any(isinstance(node, ast.Starred) for node in call.args)
     texts = [f"argument {index}" for index in range(len(args))] if is_spread else list(map(ast.unparse, call.args))
-    words, shown = [], {}
+    words = []
+    shown: dict[str, tensor] = {}
     for text, value in zip(texts, args, strict=True):
         if named := _tensors(text, value):
             shown |= named
         else:
             words.append(str(value))
-    attrs = {**({"names": tuple(shown)} if shown else {}), **({"hex": True} if hex else {})}
+    attrs = flags(hex=hex) | ({"names": tuple(shown)} if shown else {})
     builder().op(ops.PRINT, [value.handle for value in shown.values()], prefix=" ".join(words), **attrs)
 
 
 def stop_at_breakpoint(variables: Variables) -> None:
-    shown, constants = {}, []
+    constants = []
+    shown: dict[str, tensor] = {}
     for name, value in variables.items():
         if named := _tensors(name, value):
             shown |= named

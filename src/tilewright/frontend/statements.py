@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from tilewright.errors import CompilationError
@@ -97,7 +98,7 @@ class Statements(Assignments):
         chain = [node]
         while len(rest := chain[-1].orelse) == 1 and isinstance(rest[0], ast.If):
             chain.append(rest[0])
-        self.choose([(lambda test=link.test: self.condition(test), link.body) for link in chain], rest)  # type: ignore[misc]
+        self.choose([(partial(self.condition, link.test), link.body) for link in chain], rest)
 
     def visit_Match(self, node: ast.Match) -> None:
         matching.translate_match(self, node)

@@ -91,11 +91,13 @@ def _remainder(x: Any, y: Any) -> Any:
 
 
 def _integers(symbol: str, x: Any, y: Any) -> list[Any]:
-    x, y = promote(x, y)
-    if not x.dtype.is_int():
-        hint = "comparisons need parentheses: (a < b) & (c < d)" if symbol in "&|" else ""
-        raise CompilationError(f"`{symbol}` needs integers or booleans, not operands of type {x.dtype}", hint=hint)
-    return [x, y]
+    operands = promote(x, y)
+    if not operands[0].dtype.is_int():
+        raise CompilationError(
+            f"`{symbol}` needs integers, and has invalid operands of type {to_tensor(x)} and {to_tensor(y)}",
+            hint="comparisons need parentheses: (a < b) & (c < d)" if symbol in "&|" else "",
+        )
+    return operands
 
 
 def _bitwise(kind: OpKind, symbol: str, x: Any, y: Any) -> Any:

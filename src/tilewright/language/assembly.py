@@ -7,7 +7,7 @@ from typing import Any
 from tilewright.errors import CompilationError
 from tilewright.ir import ops
 from tilewright.ir.types import tile_of
-from tilewright.language.context import builder
+from tilewright.language.context import builder, flags
 from tilewright.language.tensors import as_dtype, broadcast_all, static_int, tensor, to_tensor
 
 
@@ -29,7 +29,7 @@ def inline_asm_elementwise(asm: str, constraints: str, args: Any, dtype: Any, is
         text=asm,
         constraints=constraints,
         pack=int(pack),
-        **({"pure": True} if is_pure else {}),
+        **flags(pure=is_pure),
     )
     results = tuple(map(tensor, op.results, types))
     return results if isinstance(dtype, tuple) else results[0]

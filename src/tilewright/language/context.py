@@ -43,5 +43,10 @@ def is_compiling() -> bool:
     return ACTIVE.get(None) is not None
 
 
+def flags(**conditions: Any) -> dict[str, Any]:
+    """An operation's boolean attributes, which are left out where they are false."""
+    return {name: True for name, holds in conditions.items() if holds}
+
+
 def builder() -> Builder:
     return compilation().builder

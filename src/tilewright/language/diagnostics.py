@@ -7,7 +7,7 @@ from typing import Any
 
 from tilewright.errors import CompilationError, CompileTimeAssertionFailure
 from tilewright.ir import ops
-from tilewright.language.context import builder, compilation
+from tilewright.language.context import builder, compilation, flags
 from tilewright.language.tensors import known, static, static_ints, tensor, to_tensor, truth
 
 
@@ -26,8 +26,7 @@ def device_print(prefix: str, *args: Any, hex: bool = False) -> None:
     """Print values when the kernel runs, once for each program."""
     if not isinstance(prefix, str):
         raise CompilationError("the first argument of device_print must be a string")
-    attrs = {"hex": True} if hex else {}
-    builder().op(ops.PRINT, [to_tensor(value).handle for value in args], prefix=prefix, **attrs)
+    builder().op(ops.PRINT, [to_tensor(value).handle for value in args], prefix=prefix, **flags(hex=hex))
 
 
 def device_assert(cond: Any, msg: str = "", mask: Any = None) -> None:

@@ -7,13 +7,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from tilewright.errors import CompilationError
+from tilewright.language.context import flags
 from tilewright.language.limits import MOST_STEPS
 from tilewright.language.tensors import known, static_int
 
 
 class _Bounds:
     def __init__(self, arg1: Any, arg2: Any = None, step: Any = None) -> None:
-        self.start, self.end = (0, arg1) if arg2 is None else (arg1, arg2)
+        self.start = 0 if arg2 is None else arg1
+        self.end = arg1 if arg2 is None else arg2
         self.step = 1 if step is None else step
         if isinstance(number := known(self.step), int) and number == 0:
             raise CompilationError("the step of a range must not be 0")
@@ -58,7 +60,7 @@ class range(_Bounds):
         disable_licm: bool = False,
     ) -> None:
         super().__init__(arg1, arg2, step)
-        self.attrs: dict[str, Any] = {"no_hoist": True} if disable_licm else {}
+        self.attrs = flags(no_hoist=disable_licm)
         for name, value in (("num_stages", num_stages), ("unroll", loop_unroll_factor)):
             if value is not None:
                 self.attrs[name] = static_int(value, name)

@@ -63,7 +63,7 @@ class _Replay:
         numbers, location = self._numbers, self._builder.location
         entry, *others = numbers
         self._tiles.update(zip(entry.arguments, arguments, strict=True))
-        lasting = [argument for block in others for argument in block.arguments]
+        lasting: list[Value] = [argument for block in others for argument in block.arguments]
         lasting += [result for block in others for op in block.ops for result in op.results]
         self._tiles.update({value: Constant(tile_of(self._shape, value.type), 0) for value in lasting})
         self._replay(entry)

@@ -7,7 +7,7 @@ from typing import Any
 
 from tilewright.errors import CompilationError
 from tilewright.ir import ops
-from tilewright.language.context import builder
+from tilewright.language.context import builder, flags
 from tilewright.language.dtypes import dtype, int1, uint8
 from tilewright.language.tensors import broadcast_all, convert, describe, method, one_of, stretch, tensor, truth
 
@@ -101,9 +101,7 @@ def load(
     elif boundary_check or padding_option:
         raise CompilationError("only a block pointer takes boundary_check and padding_option", hint="use a mask")
     type = pointee(pointer, "tl.load")
-    attrs = _policies(cache_modifier, (".ca", ".cg", ".cs", ".cv"), eviction_policy)
-    if volatile:
-        attrs["volatile"] = True
+    attrs = _policies(cache_modifier, (".ca", ".cg", ".cs", ".cv"), eviction_policy) | flags(volatile=volatile)
     operands = broadcast_all(pointer, _mask(mask), _in_memory(0 if other is None else other, type))
     return _loaded(builder().load(*(operand.handle for operand in operands), **attrs), type)
 

@@ -22,7 +22,7 @@ from tilewright.language.dtypes import (
     uint32,
 )
 from tilewright.language.shapes import expand_dims, interleave, reshape, trans, zeros
-from tilewright.language.tensors import as_dtype, cast, convert, describe, one_of, stretch, tensor, to_tensor
+from tilewright.language.tensors import as_dtype, cast, convert, describe, method, one_of, stretch, tensor, to_tensor
 
 # What each name lets fp32 operands lose. The products of three or six bf16 parts are no more exact than `tf32x3`.
 _PRECISIONS = {"ieee": "ieee", "tf32": "tf32", "tf32x3": "tf32x3", "bf16x3": "tf32x3", "bf16x6": "ieee"}
@@ -134,4 +134,4 @@ def _scaled(x: Any, scale: Any, ignores_nan: bool) -> Any:
     return convert(convert(x, float32) * factors, x.dtype)
 
 
-tensor.__matmul__ = dot  # type: ignore[attr-defined]
+method(dot, "__matmul__")

@@ -12,7 +12,7 @@ from tilewright.ir.graph import Function
 from tilewright.ir.kinds import Effect, OpKind
 from tilewright.ir.types import I32, TileType, tile_of
 from tilewright.language.arithmetic import where
-from tilewright.language.context import builder, compilation
+from tilewright.language.context import builder, compilation, flags
 from tilewright.language.dtypes import dtype as dtype_class
 from tilewright.language.dtypes import float32, int32, uint32
 from tilewright.language.limits import check_shape
@@ -87,7 +87,7 @@ def _reduce(inputs: Sequence[tensor], axis: int | None, combine: Combiner, keep_
 def _scan(inputs: Sequence[tensor], axis: int, combine: Combiner, reverse: bool) -> list[Any]:
     inputs = broadcast_all(*inputs)
     handles = [x.handle for x in inputs]
-    attrs = {"axis": static_axis(axis, inputs[0].ndim), **({"reverse": True} if reverse else {})}
+    attrs = {"axis": static_axis(axis, inputs[0].ndim)} | flags(reverse=reverse)
     function = _combining_function(combine, [x.dtype for x in inputs])
     op = builder().op(ops.SCAN, handles, [handle.type for handle in handles], combine=function, **attrs)
     return [tensor(result, x.dtype) for result, x in zip(op.results, inputs, strict=True)]

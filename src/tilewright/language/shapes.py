@@ -260,7 +260,7 @@ def _one_for_each_axis(x: tensor, parts: tuple[Any, ...]) -> list[Any]:
     missing = x.ndim - sum(part is not None and part is not ... for part in parts)
     ellipses = [place for place, part in enumerate(parts) if part is ...]
     if missing < 0 or len(ellipses) > 1:
-        raise CompilationError(f"too many indices for {describe(x)}")
+        raise CompilationError(f"unsupported tensor index: {describe(x)} has fewer axes than that")
     place = ellipses[0] if ellipses else len(parts)
     return [*parts[:place], *[slice(None)] * missing, *parts[place + 1 :]]
 
@@ -277,5 +277,5 @@ def _position(index: Any, size: int) -> int:
     return index % size
 
 
-tensor.__getitem__ = subscript  # type: ignore[attr-defined]
+method(subscript, "__getitem__")
 tensor.T = property(trans)  # type: ignore[attr-defined]

@@ -72,7 +72,7 @@ class Source:
             node = pending.pop()
             path: tuple[str, ...] = ()
             while isinstance(node, ast.Attribute):
-                node, path = node.value, (node.attr, *path)
+                path, node = (node.attr, *path), node.value
             if not isinstance(node, ast.Name):
                 pending.extend(ast.iter_child_nodes(node))
             elif isinstance(node.ctx, ast.Store):

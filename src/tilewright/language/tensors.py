@@ -67,9 +67,9 @@ class tensor:
         def __getattr__(self, name: str) -> Any: ...
 
 
-def method(function: _Function) -> _Function:
+def method(function: _Function, name: str | None = None) -> _Function:
     """Also offer `function(x, ...)` as `x.function(...)`."""
-    setattr(tensor, function.__name__, function)
+    setattr(tensor, name or function.__name__, function)
     return function
 
 
@@ -176,7 +176,7 @@ def cast(input: Any, dtype: Any, fp_downcast_rounding: str | None = None, bitcas
     return _convert(x, dtype)
 
 
-tensor.to = cast  # type: ignore[attr-defined]
+method(cast, "to")
 
 
 def _convert(x: tensor, to: dtypes.dtype) -> tensor:

@@ -67,7 +67,8 @@ def _sign_bit(x: Any) -> Any:
 
 
 def _is_finite(x: Any) -> Any:
-    return abs(convert(*floats(x), float64 if to_tensor(x).dtype.is_fp64() else float32)) < math.inf
+    (x,) = floats(x)
+    return abs(convert(x, float32) if x.dtype.is_fp8() else x) < math.inf
 
 
 def _is_nan(x: Any) -> Any:

@@ -87,7 +87,7 @@ def _to_bits(make: Builder, x: Value, to: str, rounding: str | None, is_finite: 
     bits, is_nan, size = make.bitcast(x, U32), make.ne(x, x), make.unary(ops.ABS, x)
     if to == "tf32" and rounding in ("rna", "rn", "rz") and not is_finite:
         odd = make.and_(make.shr(bits, 13), 1)
-        nudged = make.add(bits, {"rna": 0x1000, "rn": make.add(odd, 0xFFF), "rz": 0}[rounding])  # type: ignore[arg-type]
+        nudged = make.add(bits, {"rna": 0x1000, "rn": make.add(odd, 0xFFF), "rz": 0}[rounding])
         return make.select(is_nan, 0x7FFFE000, make.and_(nudged, 0xFFFFE000))
     if to == "ue8m0x2" and rounding in ("rz", "rp"):
         exponent = make.shr(make.add(make.bitcast(size, U32), 0x7FFFFF if rounding == "rp" else 0), 23)

@@ -289,13 +289,14 @@ def _load(step: _Step) -> Value:
 
 
 def _store(step: _Step) -> None:
-    step.make.store(_address(step, step.target), *step.operands(1), step.registers.guard)
+    (value,) = step.operands(1)
+    step.make.store(_address(step, step.target), value, step.registers.guard)
 
 
 def _convert(step: _Step) -> Value:
     if len(step.types) != 2:
         raise Refusal("it names no pair of types that are known here")
-    return convert(step.registers, *step.types, step.sources, step.has)
+    return convert(step.registers, step.types[0], step.types[1], step.sources, step.has)
 
 
 _ANY: dict[str, Callable[[_Step], Value | None]] = {
