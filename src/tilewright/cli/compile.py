@@ -30,7 +30,8 @@ _ARGUMENT_HELP = (
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("kernel", metavar="FILE:KERNEL", help="the file is imported, not run as the main program")
-    parser.add_argument("arguments", nargs="*", metavar="NAME=ARGUMENT", help=_ARGUMENT_HELP)
+    # With "*", argparse would take none of these if an option came first.
+    parser.add_argument("arguments", nargs="+", default=[], metavar="NAME=VALUE", help=_ARGUMENT_HELP).required = False
     parser.add_argument("--target", default="cpu", help="cpu (the default), or a GPU such as sm_80 or sm_90")
     parser.add_argument(
         "--stage",

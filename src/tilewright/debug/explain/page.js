@@ -2,7 +2,7 @@
 const data = JSON.parse(document.getElementById("data").textContent);
 const [source, views, view] = ["source", "views", "view"].map((id) => document.getElementById(id));
 const notes = (topic) => data.notes.filter((note) => note.topic === topic);
-let chosen = -1;
+let chosen = -1, chosenRun = 0;
 
 // Strings become text nodes, so nothing from the kernel is ever read as markup.
 function element(tag, properties = {}, children = []) {
@@ -30,14 +30,18 @@ function table(heads, rows) {
   return element("table", {}, [row("th", heads), ...rows.map(([place, ...cells]) => placed(row("td", cells), place))]);
 }
 
-// Highlights everything that comes from one source line, and brings it into sight in the given panes.
-function choose(place, panes) {
-  chosen = place;
+function reveal(pane, node) {
+  if (node) pane.scrollTop += node.getBoundingClientRect().top - pane.getBoundingClientRect().top - 120;
+}
+
+// Highlights everything that comes from one source line, and brings its first run of lines into sight, or a later one.
+function choose(place, panes, run = 0) {
+  [chosen, chosenRun] = [place, run];
   for (const node of document.querySelectorAll(".chosen")) node.classList.remove("chosen");
   for (const node of document.querySelectorAll(`[data-place="${place}"]`)) node.classList.add("chosen");
   for (const pane of panes) {
-    const first = pane.querySelector(".chosen");
-    if (first) pane.scrollTop += first.getBoundingClientRect().top - pane.getBoundingClientRect().top - 120;
+    const runs = pane.querySelectorAll(".chosen:not(.chosen + *)");
+    reveal(pane, runs[run % runs.length]);
   }
 }
 
@@ -160,6 +164,7 @@ function addView(name, detail, build) {
     button.setAttribute("aria-current", "true");
     view.replaceChildren(...build());
     view.scrollTo(0, 0);
+    reveal(view, view.querySelector('[data-margin="+"], [data-margin="-"]'));
     choose(chosen, [view]);
   };
   views.append(button);
@@ -170,6 +175,7 @@ document.getElementById("name").textContent = `${data.name} for ${data.target}`;
 document.getElementById("figures").append(...data.figures.map(([n, label]) => element("span", {}, [text("b", n), ` ${label}`])));
 document.getElementById("settings").append(...Object.entries(data.settings).map((pair) => text("span", pair.join("="))));
 
+source.append(element("p", { className: "hint", textContent: "Click a line to see its code, and again for the next part." }));
 const numbers = new Map(data.places.map((place, number) => [place.join(":"), number]));
 for (const { file, first, lines } of data.sources) {
   const rows = lines.map((content, k) => line(content, numbers.get(`${file}:${first + k}`) ?? -1, first + k));
@@ -181,13 +187,14 @@ for (const [name, build] of Object.entries(reports)) if (build) addView(name, ""
 views.append(text("h3", `Passes, ${milliseconds(data.steps.reduce((sum, step) => sum + step.seconds, 0))}`));
 for (const { name, seconds, lines } of data.steps) {
   const build = lines && (() => [element("div", { className: "listing" }, lines.map((each) => line(...each)))]);
-  addView(name, seconds ? milliseconds(seconds) : "", build).style.setProperty("--share", `${(100 * seconds) / slowest}%`);
+  addView(name, seconds >= 5e-5 ? milliseconds(seconds) : "", build).style.setProperty("--share", `${(100 * seconds) / slowest}%`);
 }
 
 for (const [pane, other] of [[source, view], [view, source]]) {
   pane.onclick = (event) => {
     const node = event.target.closest("[data-place]");
-    if (node) choose(Number(node.dataset.place), [other]);
+    const place = Number(node?.dataset.place);
+    if (node) choose(place, [other], place === chosen ? chosenRun + 1 : 0);
   };
 }
 

@@ -49,7 +49,7 @@ def render_page(subject: Subject) -> str:
         {
             "name": name,
             "seconds": seconds,
-            "lines": lines and [[text, places.number(at), mark] for text, at, mark in lines],
+            "lines": None if lines is None else [(text, places.number(at), mark) for text, at, mark in lines],
         }
         for name, seconds, lines in listings(subject.record)
     ]

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from tilewright.runtime.arrays import Array
 from tilewright.runtime.cuda.api import bindings, call, error_for
+from tilewright.runtime.cuda.native import NativeLaunches
 from tilewright.runtime.cuda.program import GpuProgram
 from tilewright.runtime.cuda.streams import stream_finder
 from tilewright.runtime.cuda.tensor_maps import Encoding
+from tilewright.runtime.drivers import NativeEntry
 from tilewright.runtime.grid import Grid
 from tilewright.targets.nvidia.tensor_maps import TENSOR_MAP_BYTES
 
@@ -25,6 +28,16 @@ class CudaProgram(GpuProgram):
     def __init__(self, compilation: Compilation, driver: CudaDriver) -> None:
         super().__init__(compilation, driver)
         self.function = driver.function_of(compilation.build)
+
+    def native_entry(self) -> NativeEntry | None:
+        """None if the launch must wait for its assertions, or if no array says which device is meant."""
+        if self.compilation.options.debug or not any(type.is_pointer for type in self.parameter_types):
+            return None
+        return self._native.entry
+
+    @cached_property
+    def _native(self) -> NativeLaunches:
+        return NativeLaunches(self)
 
     def _encode(self, encoding: Encoding) -> bytes:
         cuda = bindings()

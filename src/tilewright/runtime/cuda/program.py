@@ -33,17 +33,19 @@ class GpuProgram:
         self.tensor_maps = TensorMaps(self.metadata, self._encode) if needs_checks else None
 
     def launch(self, grid: Grid, arguments: Sequence[Array | int | float]) -> None:
-        if grid[1] > MAX_GRID[1] or grid[2] > MAX_GRID[2]:
-            raise LaunchError(
-                f"the grid {grid} is too large: a GPU takes at most {MAX_GRID[1]} programs on axes 1 and 2",
-                self.location,
-                "put the largest size on axis 0",
-            )
+        if error := self.grid_error(grid):
+            raise error
         maps = self.tensor_maps.for_launch(arguments) if self.tensor_maps else b""
         if maps is None:
             self.fallback.launch(grid, arguments)
         else:
             self._run(grid, pack_slots(self.parameter_types, arguments), maps, arguments)
+
+    def grid_error(self, grid: Grid) -> LaunchError | None:
+        if grid[1] <= MAX_GRID[1] and grid[2] <= MAX_GRID[2]:
+            return None
+        message = f"the grid {grid} is too large: a GPU takes at most {MAX_GRID[1]} programs on axes 1 and 2"
+        return LaunchError(message, self.location, "put the largest size on axis 0")
 
     @cached_property
     def fallback(self) -> Program:

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from tilewright.runtime.arrays import Array
 from tilewright.targets.nvidia.host_expressions import evaluate, parameters_in
 
-MOST_REMEMBERED = 256
-_ALIGNMENT = 16
+MOST_REMEMBERED = 1024
+ALIGNMENT = 16
 _LARGEST_SIZE = 2**31  # a kernel's coordinates are i32
-_LARGEST_STRIDE = 2**40 - _ALIGNMENT
+_LARGEST_STRIDE = 2**40 - ALIGNMENT
 _DATA_TYPES = {1: 0, 2: 1, 4: 2, 8: 4}  # CUtensorMapDataType: a copy moves bits, so the unsigned type of each width
 _SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}  # CUtensorMapSwizzle
 _PROMOTE_128_BYTES = 2  # CUtensorMapL2promotion
@@ -34,47 +34,47 @@ class Encoding(NamedTuple):
 
 
 class TensorMaps:
+    """A build's maps and conditions. `inputs` are the parameters that they depend on."""
+
     def __init__(self, metadata: Mapping[str, Any], encode: Callable[[Encoding], bytes]) -> None:
         self._maps, self._conditions = metadata["tensor_maps"], metadata["conditions"]
-        self._encode = encode
+        self.encode = encode
+        self.bases: list[int] = [each["base"] for each in self._maps]
         parts = [part for each in self._maps for part in (each["offset"], *each["sizes"], *each["strides"])]
-        self.inputs = sorted({each["base"] for each in self._maps}.union(*map(parameters_in, parts + self._conditions)))
+        self.inputs = sorted(set(self.bases).union(*map(parameters_in, parts + self._conditions)))
         self._remembered: dict[tuple[Any, ...], bytes | None] = {}
 
-    def for_launch(self, arguments: Sequence[Any]) -> bytes | None:
+    def for_launch(self, arguments: Sequence[Array | int | float]) -> bytes | None:
         """The maps end to end, or None if these arguments don't allow them."""
-        inputs = (arguments[index] for index in self.inputs)
-        key = tuple((value.address, value.storage().stop) if type(value) is Array else value for value in inputs)
+        values = [each.address if isinstance(each, Array) else each for each in arguments]
+        key = tuple(values[index] for index in self.inputs)
         try:
             return self._remembered[key]
         except KeyError:
             if len(self._remembered) >= MOST_REMEMBERED:
                 self._remembered.clear()
-            maps = self._remembered[key] = self._make(arguments)
+            encodings = self.encodings(values)
+            maps = self._remembered[key] = None if encodings is None else b"".join(map(self.encode, encodings))
             return maps
 
-    def _make(self, arguments: Sequence[Any]) -> bytes | None:
-        if not all(evaluate(condition, arguments) for condition in self._conditions):
+    def encodings(self, values: Sequence[Any]) -> list[Encoding] | None:
+        if not all(evaluate(condition, values) for condition in self._conditions):
             return None
-        encodings = [encoding for each in self._maps if (encoding := _encoding(each, arguments))]
-        return b"".join(map(self._encode, encodings)) if len(encodings) == len(self._maps) else None
+        encodings = [encoding for each in self._maps if (encoding := _encoding(each, values))]
+        return encodings if len(encodings) == len(self._maps) else None
 
 
-def _encoding(wanted: Mapping[str, Any], arguments: Sequence[Any]) -> Encoding | None:
-    array, width = arguments[wanted["base"]], wanted["element"]
-    address = array.address + width * evaluate(wanted["offset"], arguments)
-    strides = [width * evaluate(stride, arguments) for stride in wanted["strides"]]
-    if address <= 0 or address % _ALIGNMENT or any(s % _ALIGNMENT or not 0 < s <= _LARGEST_STRIDE for s in strides):
+def _encoding(wanted: Mapping[str, Any], values: Sequence[Any]) -> Encoding | None:
+    base, width = values[wanted["base"]], wanted["element"]
+    address = base + width * evaluate(wanted["offset"], values)
+    sizes = [evaluate(size, values) for size in wanted["sizes"]]
+    strides = [width * evaluate(stride, values) for stride in wanted["strides"]]
+    if (
+        min(base, address) <= 0
+        or any(number % ALIGNMENT for number in (address, *strides))
+        or not all(0 < stride <= _LARGEST_STRIDE for stride in strides)
+        or not all(0 < size <= _LARGEST_SIZE for size in sizes)
+    ):
         return None
-    room = array.storage().stop - address
-    sizes = [
-        min(-(-room // stride), _LARGEST_SIZE) if size is None else evaluate(size, arguments)
-        for size, stride in zip(wanted["sizes"], [width, *strides], strict=True)
-    ]
-    if not all(0 < size <= _LARGEST_SIZE for size in sizes):
-        return None
-    rank, swizzle = len(sizes), _SWIZZLES[wanted["swizzle"]]
-    box = list(wanted["box"])
-    return Encoding(
-        _DATA_TYPES[width], rank, address, sizes, strides, box, [1] * rank, 0, swizzle, _PROMOTE_128_BYTES, 0
-    )
+    modes = 0, _SWIZZLES[wanted["swizzle"]], _PROMOTE_128_BYTES, 0
+    return Encoding(_DATA_TYPES[width], len(sizes), address, sizes, strides, wanted["box"], [1] * len(sizes), *modes)

@@ -12,7 +12,7 @@ like any other, so copies that a prologue started are waited for before an epilo
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tilewright.ir import ops
 from tilewright.ir.builder import Builder
@@ -162,5 +162,5 @@ def _move_out_of_loops(kind: OpKind, anchor: Operation, plan: Plan, flow: _Flow,
 
 
 def _insert(kind: OpKind, anchor: Operation) -> None:
-    attrs = {"pending": 0} if kind is gpu.WAIT else {}
+    attrs: dict[str, Any] = {"pending": 0} if kind is gpu.WAIT else {}
     Builder.before(anchor).op(kind, (), (TOKEN,) if kind in (gpu.COMMIT, gpu.WAIT) else (), **attrs)

@@ -15,6 +15,7 @@ from tilewright.passes.low_pressure import LOW_PRESSURE
 from tilewright.passes.runner import Runner, Step
 from tilewright.passes.vectorizer import vectorize
 from tilewright.targets.base import Build
+from tilewright.targets.gpu.lower import lower
 from tilewright.targets.gpu.retry import build_with_retry
 from tilewright.targets.llvm.emit import emit_llvm
 from tilewright.targets.nvidia import codegen, ptxas
@@ -22,6 +23,7 @@ from tilewright.targets.nvidia.architectures import MAX_REGISTERS, MAX_THREADS, 
 from tilewright.targets.nvidia.atomics import expand_atomics
 from tilewright.targets.nvidia.conversions import lower_narrow_floats
 from tilewright.targets.nvidia.dialect import NvptxDialect, entry_name
+from tilewright.targets.nvidia.machine import NvidiaMachine
 from tilewright.targets.nvidia.outline_math import outline_math
 from tilewright.targets.nvidia.tools import find_program, require_program
 from tilewright.targets.nvidia.vector_costs import NvidiaCosts
@@ -45,9 +47,6 @@ def _check_options(options: Options) -> None:
 
 
 def _build_once(architecture: Architecture, module: Module, runner: Runner, low_pressure: bool) -> Build:
-    from tilewright.targets.gpu.lower import lower
-    from tilewright.targets.nvidia.machine import NvidiaMachine
-
     if low_pressure:
         runner.run(module, LOW_PRESSURE)
     machine = NvidiaMachine(architecture.number, architecture.shared_limit, architecture.hopper)
@@ -60,8 +59,8 @@ def _build_once(architecture: Architecture, module: Module, runner: Runner, low_
         "arch": architecture.name,
         "threads": lowered.threads,
         "shared": lowered.shared_bytes,
-        "tensor_maps": [each.as_metadata() for each in getattr(lowered, "tensor_maps", ())],
-        "conditions": list(getattr(lowered, "conditions", ())),
+        "tensor_maps": [each.as_metadata() for each in lowered.tensor_maps],
+        "conditions": lowered.conditions,
         "ptx": ptx,
         "registers": None,
         "spill_bytes": None,
@@ -87,7 +86,7 @@ def lanes_to_ptx(module: Module, runner: Runner, architecture: Architecture, thr
     kernel, options = module.kernel, runner.options
     runner.apply(module, vectorize, NvidiaCosts(), runner)
     runner.step("expand_atomics", module, lambda: expand_atomics(kernel, architecture))
-    runner.step("lower_narrow_floats", module, lambda: [lower_narrow_floats(f, architecture) for f in module.functions])
+    runner.step("lower_narrow_floats", module, lambda: lower_narrow_floats(kernel, architecture))
     runner.step("outline_math", module, lambda: outline_math(module))
     kernel.name = entry_name(kernel.name)
     max_registers = kernel.attrs.get("max_registers") or (options.maxnreg and min(options.maxnreg, MAX_REGISTERS))

@@ -25,7 +25,7 @@ def lower_narrow_floats(function: Function, architecture: Architecture) -> None:
         for index, value in enumerate(op.operands):
             if value.type in _FP8_NAMES and not op.attrs.get("hex"):
                 op.set_operand(index, Builder.before(op).cast(value, F16))
-    casts = [pair for half in (F16, BF16) for pair in ((half, F32), (F32, half))]
+    casts: list[tuple[Type, Type]] = [pair for half in (F16, BF16) for pair in ((half, F32), (F32, half))]
     casts += [(fp8, F16) for fp8 in _FP8_NAMES]
     if architecture.has_fp8:
         casts += [(source, fp8) for fp8 in _FP8_NAMES for source in (F32, F16)]

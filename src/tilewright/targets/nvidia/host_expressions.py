@@ -57,7 +57,7 @@ def evaluate(expression: Expression, parameters: Sequence[Any]) -> int:
     return int(result.value)
 
 
-def parameters_in(expression: Expression | str | None) -> set[int]:
+def parameters_in(expression: Expression | str) -> set[int]:
     if not isinstance(expression, tuple | list):
         return set()
     return {expression[1]} if expression[0] == "parameter" else set().union(*map(parameters_in, expression[1:]))

@@ -22,7 +22,7 @@ class TensorMap(NamedTuple):
     element: Type
     base: int  # the parameter that points into the array
     offset: Expression  # from there to the tensor's first element
-    sizes: tuple[Expression | None, ...]  # None: as far as the argument's storage goes
+    sizes: tuple[Expression, ...]
     strides: tuple[Expression, ...]  # of every axis but the innermost, whose stride is 1
     box: tuple[int, ...]
     swizzle: int  # the span in bytes: 32, 64 or 128, or 0 for none

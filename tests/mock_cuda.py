@@ -1,0 +1,285 @@
+"""A stand-in for NVIDIA's driver library, which runs kernels on the simulator and holds callers to cuda.h's rules.
+
+It is loaded as `libcuda.so.1`, so the real cuda-bindings, and our native launcher, call it through the C ABI. Device
+memory is host memory. A method gives an error code, or None for success.
+"""
+
+import ctypes
+import functools
+import itertools
+import platform
+import re
+import struct
+import tempfile
+import threading
+import traceback
+from ctypes import c_char_p, c_float, c_int, c_size_t, c_uint, c_uint8, c_uint64
+from types import SimpleNamespace
+
+import numpy as np
+
+from tilewright import simulator
+
+INVALID_VALUE, NO_DEVICE, INVALID_DEVICE, INVALID_IMAGE, INVALID_CONTEXT = 1, 100, 101, 200, 201
+INVALID_HANDLE, NOT_FOUND, ILLEGAL_ADDRESS, ASSERT, NOT_SUPPORTED, CAPTURE_UNSUPPORTED = 400, 500, 700, 710, 801, 900
+SHARED_LIMITS = {75: 64 << 10, 80: 163 << 10, 86: 99 << 10, 90: 227 << 10, 120: 99 << 10}
+FIRST_CONTEXT = 0x1000
+
+_LETTERS = {"p": c_uint64, "i": c_int, "u": c_uint, "z": c_size_t, "s": c_char_p, "b": c_uint8}
+_SIGNATURES = {
+    "cuInit": "u", "cuDriverGetVersion": "p", "cuGetErrorString": "ip", "cuDeviceGetCount": "p", "cuDeviceGet": "pi",
+    "cuDeviceGetName": "pii", "cuDeviceGetAttribute": "pii", "cuDevicePrimaryCtxRetain": "pi", "cuCtxGetCurrent": "p",
+    "cuCtxPushCurrent": "p", "cuCtxPopCurrent": "p", "cuCtxSynchronize": "", "cuModuleLoadData": "pp",
+    "cuModuleGetFunction": "pps", "cuFuncSetAttribute": "pii", "cuLaunchKernel": "puuuuuuuppp",
+    "cuStreamIsCapturing": "pp", "cuStreamSynchronize": "p", "cuEventCreate": "pu", "cuEventDestroy": "p",
+    "cuEventRecord": "pp", "cuEventElapsedTime": "ppp", "cuMemAlloc": "pz", "cuMemFree": "p", "cuMemcpyHtoD": "ppz",
+    "cuMemcpyDtoH": "ppz", "cuMemsetD8Async": "pbzp", "cuTensorMapEncodeTiled": "piupppppiiii",
+    "cuTensorMapReplaceAddress": "pp",
+}  # fmt: skip
+_NEED_NO_CONTEXT = re.compile("cuInit|cuDriver|cuGetError|cuDevice|cuCtx(Get|Push)|cuFuncSet|cuTensorMapReplace")
+_TEXT = ctypes.create_string_buffer(b"mock error")
+
+
+def _put(address, value, kind=c_uint64):
+    kind.from_address(address).value = value
+
+
+def _array(kind, address, count):
+    return list((kind * count).from_address(address)) if count else []
+
+
+class MockDriver(threading.local):
+    """Only the stack of contexts belongs to a thread."""
+
+    plugged = None  # the state of the machine, while a test has one
+
+    def __init__(self):
+        self.contexts = []
+
+    def dispatch(self, name, *arguments):
+        machine = MockDriver.plugged
+        if machine is None:
+            return NO_DEVICE
+        machine.calls.append(name)
+        if name in machine.failures:
+            return machine.failures.pop(name)
+        if not self.contexts and not _NEED_NO_CONTEXT.match(name):
+            return INVALID_CONTEXT
+        try:
+            return getattr(machine, name)(self.contexts, *arguments) or 0
+        except Exception:
+            traceback.print_exc()
+            return 999
+
+
+class Machine:
+    def __init__(self, *capabilities, version=13000):
+        self.capabilities, self.version = capabilities, version
+        self.ptx_of_cubin = {}  # the test fills this in, since the simulator cannot run machine code
+        self.memory, self.objects, self.graphs, self.failures = {}, {}, {}, {}
+        self.calls, self.launches = [], []
+        self.fault, self.clock = 0, 0.0
+        self._handles = itertools.count(0x10000, 16)
+
+    def allocate(self, size):
+        raw = np.empty(size + 256, np.uint8)
+        block = raw[-raw.ctypes.data % 256 :][:size]
+        self.memory[block.ctypes.data] = block
+        return block
+
+    def replay(self, stream):
+        for run in self.graphs.pop(stream):
+            run()
+
+    def _new(self, out, **fields):
+        handle = next(self._handles)
+        self.objects[handle] = SimpleNamespace(**fields)
+        _put(out, handle)
+
+    def cuInit(self, _, flags):
+        return INVALID_VALUE if flags else None
+
+    def cuDriverGetVersion(self, _, out):
+        _put(out, self.version, c_int)
+
+    def cuGetErrorString(self, _, code, out):
+        _put(out, ctypes.addressof(_TEXT))
+
+    def cuDeviceGetCount(self, _, out):
+        _put(out, len(self.capabilities), c_int)
+
+    def cuDeviceGet(self, _, out, ordinal):
+        _put(out, ordinal, c_int)
+        return None if ordinal in range(len(self.capabilities)) else INVALID_DEVICE
+
+    def cuDeviceGetName(self, _, out, size, device):
+        ctypes.memmove(out, b"Mock GPU\0", min(size, 9))
+
+    def cuDeviceGetAttribute(self, _, out, attribute, device):
+        number = self.capabilities[device]
+        _put(out, {16: 4, 38: 4096, 75: number // 10, 76: number % 10, 97: SHARED_LIMITS[number]}[attribute], c_int)
+
+    def cuDevicePrimaryCtxRetain(self, _, out, device):
+        _put(out, FIRST_CONTEXT + device)
+
+    def cuCtxGetCurrent(self, contexts, out):
+        _put(out, contexts[-1] if contexts else 0)
+
+    def cuCtxPushCurrent(self, contexts, context):
+        contexts.append(context)
+
+    def cuCtxPopCurrent(self, contexts, out):
+        context = contexts.pop()
+        if out:
+            _put(out, context)
+
+    def cuCtxSynchronize(self, _):
+        return CAPTURE_UNSUPPORTED if self.graphs else self.fault
+
+    def cuModuleLoadData(self, contexts, out, image):
+        if ctypes.string_at(image, 4) != b"\x7fELF":
+            ptx = ctypes.string_at(image).decode()
+        elif self.version < 13000:
+            return INVALID_IMAGE
+        else:
+            header = ctypes.string_at(image, 64)
+            cubins = (cubin for cubin in self.ptx_of_cubin if cubin.startswith(header))
+            ptx = self.ptx_of_cubin[next(cubin for cubin in cubins if ctypes.string_at(image, len(cubin)) == cubin)]
+        return self._new(out, ptx=ptx, context=contexts[-1])
+
+    def cuModuleGetFunction(self, _, out, handle, name):
+        module = self.objects[handle]
+        header = re.search(rf"\.entry {name.decode()}\((.*?)\)", module.ptx, re.DOTALL)
+        if not header:
+            return NOT_FOUND
+        parameters = re.findall(r"\.param.*? \.[usbf](\d+) .*?(?:\[(\d+)\])?,?$", header[1], re.MULTILINE)
+        sizes = [int(bits) // 8 * int(count or 1) for bits, count in parameters]
+        return self._new(out, module=module, name=name.decode(), sizes=sizes, shared_limit=48 << 10)
+
+    def cuFuncSetAttribute(self, _, handle, attribute, value):
+        function = self.objects[handle]
+        if attribute != 8 or value > SHARED_LIMITS[self.capabilities[function.module.context - FIRST_CONTEXT]]:
+            return INVALID_VALUE
+        function.shared_limit = value
+        return None
+
+    def cuLaunchKernel(self, contexts, handle, x, y, z, threads, rows, layers, shared, stream, pointers, extra):
+        function = self.objects[handle]
+        if function.module.context != contexts[-1]:
+            return INVALID_HANDLE
+        if 0 in (x, y, z) or max(y, z) > 65535 or shared > function.shared_limit or extra:
+            return INVALID_VALUE
+        values = list(map(ctypes.string_at, _array(c_uint64, pointers, len(function.sizes)), function.sizes))
+        self.launches.append(SimpleNamespace(ptx=function.module.ptx, stream=stream, context=contexts[-1]))
+        launch = function.name, (x, y, z), (threads, rows, layers), shared, values
+        run = functools.partial(self._run, function.module.ptx, launch)
+        earlier_fault = self.fault
+        if stream in self.graphs:
+            self.graphs[stream].append(run)
+        else:
+            run()
+        return earlier_fault
+
+    def _run(self, ptx, launch):
+        try:
+            report = simulator.load(ptx).launch(*launch, [("memory", at, b.nbytes) for at, b in self.memory.items()])
+            self.clock += 1 + report.global_sectors
+        except simulator.TrapError:
+            self.fault = ASSERT
+        except simulator.BadAddressError:
+            self.fault = ILLEGAL_ADDRESS
+
+    def cuStreamIsCapturing(self, _, stream, out):
+        _put(out, stream in self.graphs, c_int)
+
+    def cuStreamSynchronize(self, _, stream):
+        return CAPTURE_UNSUPPORTED if stream in self.graphs else self.fault
+
+    def cuEventCreate(self, _, out, flags):
+        self._new(out, time=None)
+
+    def cuEventDestroy(self, _, event):
+        del self.objects[event]
+
+    def cuEventRecord(self, _, event, stream):
+        self.objects[event].time = self.clock
+
+    def cuEventElapsedTime(self, _, out, start, end):
+        _put(out, self.objects[end].time - self.objects[start].time, c_float)
+
+    def cuMemAlloc(self, _, out, size):
+        if not size or self.graphs:
+            return CAPTURE_UNSUPPORTED if size else INVALID_VALUE
+        return _put(out, self.allocate(size).ctypes.data)
+
+    def cuMemFree(self, _, address):
+        del self.memory[address]
+
+    def cuMemcpyHtoD(self, _, device, host, size):
+        ctypes.memmove(self.memory[device][:size].ctypes.data, host, size)
+
+    def cuMemcpyDtoH(self, _, host, device, size):
+        ctypes.memmove(host, self.memory[device][:size].ctypes.data, size)
+
+    def cuMemsetD8Async(self, _, device, byte, size, stream):
+        self.memory[device][:size] = byte
+
+    def cuTensorMapEncodeTiled(self, _, out, type, rank, address, sizes, strides, box, steps, *modes):
+        if out % 64 or not strides:
+            return INVALID_VALUE
+        shape = _array(c_uint64, sizes, rank), _array(c_uint64, strides, rank - 1)
+        encoded = simulator.encode_tensor_map(
+            type, rank, address, *shape, _array(c_uint, box, rank), _array(c_uint, steps, rank), *modes
+        )
+        ctypes.memmove(out, encoded, 128)
+        return None
+
+    def cuTensorMapReplaceAddress(self, _, tensor_map, address):
+        return INVALID_VALUE if tensor_map % 64 or address % 16 or not address else _put(tensor_map, address)
+
+
+@functools.cache
+def install():
+    """Load the mock as this process's driver. It finds no device until `MockDriver.plugged` is a `Machine`."""
+    driver = MockDriver()
+    functions = {
+        name: ctypes.CFUNCTYPE(c_int, *map(_LETTERS.get, letters))(functools.partial(driver.dispatch, name))
+        for name, letters in _SIGNATURES.items()
+    }
+
+    @ctypes.CFUNCTYPE(c_int, c_char_p, c_uint64, c_int, c_uint64, c_uint64)
+    def get_proc_address(name, out, version, flags, status):
+        function = functions.get(name.decode())
+        _put(out, ctypes.cast(function, ctypes.c_void_p).value if function else 0)
+        if status:
+            _put(status, function is None, c_int)
+        return 0
+
+    functions["cuGetProcAddress"] = get_proc_address
+    with tempfile.NamedTemporaryFile(suffix=".so") as file:
+        file.write(
+            _library("libcuda.so.1", "cuGetProcAddress_v2", ctypes.cast(get_proc_address, ctypes.c_void_p).value)
+        )
+        file.flush()
+        return ctypes.CDLL(file.name), functions  # the cache keeps both alive
+
+
+def _library(soname, symbol, address):
+    """An ELF shared object with no code, whose one symbol has an absolute address. So no C compiler is needed."""
+    strings = f"\0{soname}\0{symbol}\0".encode()
+    dynamic_at = 64 + 3 * 56
+    symbols_at = dynamic_at + 7 * 16
+    hash_at = symbols_at + 2 * 24
+    strings_at = hash_at + 5 * 4
+    size = strings_at + len(strings)
+    machine = {"x86_64": 62, "aarch64": 183}[platform.machine()]
+    return b"".join([
+        struct.pack("<4s3B9xHHIQQQI6H", b"\x7fELF", 2, 1, 1, 3, machine, 1, 0, 64, 0, 0, 64, 56, 3, 0, 0, 0),
+        struct.pack("<II6Q", 1, 6, 0, 0, 0, size, size, 1 << 16),  # the segment to load
+        struct.pack("<II6Q", 2, 6, dynamic_at, dynamic_at, dynamic_at, 7 * 16, 7 * 16, 8),
+        struct.pack("<II6Q", 0x6474E551, 6, 0, 0, 0, 0, 0, 16),  # the stack is not executable
+        struct.pack("<14Q", 4, hash_at, 5, strings_at, 6, symbols_at, 10, len(strings), 11, 24, 14, 1, 0, 0),
+        bytes(24) + struct.pack("<IBBHQQ", len(soname) + 2, 0x12, 0, 0xFFF1, address, 0),
+        struct.pack("<5I", 1, 2, 1, 0, 0),
+        strings,
+    ])  # fmt: skip

@@ -1,0 +1,262 @@
+"""The CUDA runtime, through the real cuda-bindings, against a mock of NVIDIA's driver library."""
+
+import ctypes
+import subprocess
+import sys
+import threading
+from types import SimpleNamespace
+
+import mock_cuda
+import numpy as np
+import pytest
+from devices import TARGETS
+
+import tilewright
+import tilewright.language as tl
+from tilewright.compiler import cache
+from tilewright.errors import KernelError, LaunchError
+from tilewright.runtime import arrays, dlpack
+from tilewright.runtime.cuda import api
+from tilewright.runtime.drivers import driver_for
+from tilewright.runtime.jit import JITFunction
+
+pytestmark = pytest.mark.skipif("cuda" in TARGETS, reason="the mock cannot stand beside a real driver")
+
+
+@pytest.fixture
+def plug(monkeypatch):
+    """`plug(80, 90)` gives this process two GPUs."""
+    mock_cuda.install()
+
+    def plug_in(*capabilities, **settings):
+        machine = mock_cuda.MockDriver.plugged = mock_cuda.Machine(*capabilities, **settings)
+
+        def noting(function):
+            def noted(*arguments):
+                if (build := function(*arguments)) and "ptx" in build.metadata:
+                    machine.ptx_of_cubin[build.binary] = build.metadata["ptx"]
+                return build
+
+            return noted
+
+        for name in ("load", "save"):
+            monkeypatch.setattr(cache, name, noting(getattr(cache, name)))
+        return machine
+
+    yield plug_in
+    mock_cuda.MockDriver.plugged = None
+    api.bindings.cache_clear()
+    driver_for.cache_clear()
+
+
+@pytest.fixture
+def gpu(plug):
+    return plug(80)
+
+
+@pytest.fixture
+def torch(monkeypatch):
+    """PyTorch, whose tensors seem to be on GPU `torch.mock.device`, where its current stream is `torch.mock.stream`."""
+    torch = pytest.importorskip("torch")
+    state = SimpleNamespace(device=0, stream=0)
+    monkeypatch.setattr(arrays, "_device_of", lambda _: arrays.Device("cuda", state.device))
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda ordinal: state.stream, raising=False)
+    monkeypatch.setattr(torch, "mock", state, raising=False)
+    return torch
+
+
+def on_device(machine, values, dtype=np.float32):
+    values = np.asarray(values, dtype)
+    array = machine.allocate(values.nbytes).view(dtype).reshape(values.shape)
+    array[...] = values
+    return array
+
+
+class Foreign:
+    """An array that DLPack says is on a GPU."""
+
+    def __init__(self, machine, values, ordinal=0, dtype=np.float32):
+        self.array, self.ordinal = on_device(machine, values, dtype), ordinal
+
+    def __dlpack__(self, **keywords):
+        capsule = self.array.__dlpack__()
+        (ctypes.c_int32 * 2).from_address(dlpack.capsule_pointer(capsule, b"dltensor") + 8)[:] = 2, self.ordinal
+        return capsule
+
+
+def scale(x, out, factor, n, BLOCK: tl.constexpr):
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.device_assert(n < 1000, "n is small")
+    tl.store(out + offsets, tl.load(x + offsets, offsets < n) * factor, offsets < n)
+
+
+def matmul(a, b, c, K, stride, M: tl.constexpr, N: tl.constexpr):
+    rows, columns, depth = tl.arange(0, M)[:, None], tl.arange(0, N)[None, :], tl.arange(0, 64)
+    total = tl.zeros((M, N), tl.float32)
+    for k in range(0, K, 64):
+        left = tl.load(a + rows * stride + (k + depth)[None, :])
+        total = tl.dot(left, tl.load(b + (k + depth)[:, None] * N + columns), total)
+    tl.store(c + rows * N + columns, total)
+
+
+@pytest.fixture
+def kernel():
+    return tilewright.jit(scale)
+
+
+@pytest.fixture
+def python_launches(monkeypatch):
+    launches, select = [], JITFunction._select
+    monkeypatch.setattr(JITFunction, "_select", lambda *arguments: launches.append(1) or select(*arguments))
+    return launches
+
+
+def test_a_dlpack_array_runs_on_its_own_device_and_the_legacy_stream(plug, kernel):
+    machine = plug(80, 86)
+    x, out = Foreign(machine, range(100), 1), Foreign(machine, np.zeros(100), 1)
+    compiled = kernel[(2,)](x, out, 0.5, 100, BLOCK=64)
+    assert out.array.tolist() == [k / 2 for k in range(100)]
+    assert (machine.launches[0].context, machine.launches[0].stream) == (mock_cuda.FIRST_CONTEXT + 1, 0)
+    assert compiled.metadata.arch == "sm_86" and compiled.n_regs > 0
+    assert int(api.call("cuCtxGetCurrent")) == 0
+
+
+def test_cupy_arrays_use_cupys_stream(gpu, kernel, monkeypatch):
+    class ndarray:
+        def __init__(self, values):
+            self.array = array = on_device(gpu, values)
+            self.dtype, self.shape, self.strides = array.dtype, array.shape, array.strides
+            memory = SimpleNamespace(ptr=array.ctypes.data, size=array.nbytes)
+            self.data, self.device = SimpleNamespace(ptr=memory.ptr, mem=memory), SimpleNamespace(id=0)
+
+    streams = SimpleNamespace(get_current_stream=lambda ordinal: SimpleNamespace(ptr=0x5150))
+    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(ndarray=ndarray, cuda=streams))
+    out = ndarray([0, 0])
+    kernel[(1,)](ndarray([1, 2]), out, 3.0, 2, BLOCK=64)
+    assert out.array.tolist() == [3, 6] and gpu.launches[0].stream == 0x5150
+
+
+def test_scalars_of_every_width_arrive(gpu):
+    @tilewright.jit
+    def keep(out, flag, byte: tl.int8, half: tl.float16, brain: tl.bfloat16, double: tl.float64, wide):
+        values = (flag, byte, half, brain, double, wide)
+        for index in tl.static_range(6):
+            tl.store(out + index, values[index].to(tl.float64))
+
+    out = Foreign(gpu, np.zeros(6), dtype=np.float64)
+    keep[(1,)](out, True, -3, 1.5, -2.5, 0.1, -(2**40))
+    assert out.array.tolist() == [1, -3, 1.5, -2.5, 0.1, -(2**40)]
+
+
+def test_repeated_launches_are_native_and_follow_the_stream(gpu, torch, kernel, python_launches):
+    for round in range(6):
+        torch.mock.stream = 0x100 * round
+        x, out = (torch.from_numpy(on_device(gpu, values)) for values in (range(96), np.zeros(96)))
+        kernel[(2,)](x, out, float(round), 96, BLOCK=64)
+        assert out.tolist() == [k * round for k in range(96)] and gpu.launches[-1].stream == 0x100 * round
+    assert len(python_launches) == 2 and int(api.call("cuCtxGetCurrent")) == 0
+
+    thread = threading.Thread(target=lambda: kernel[(2,)](x, out, -1.0, 96, BLOCK=64))
+    thread.start()
+    thread.join()
+    assert out[95] == -95 and len(python_launches) == 2
+    with pytest.raises(LaunchError, match="at most 65535 programs on axes 1 and 2"):
+        kernel[(1, 65536)](x, out, 1.0, 96, BLOCK=64)
+
+
+def test_native_launches_notice_alignment_and_overlap(gpu, torch, kernel):
+    x, out = (torch.from_numpy(on_device(gpu, np.ones(600))) for _ in range(2))
+    for _ in range(3):
+        aligned = kernel[(1,)](x, out, 2.0, 512, BLOCK=512)
+    assert kernel[(1,)](x[1:], out, 3.0, 512, BLOCK=512) is not aligned and out[511] == 3
+    assert kernel[(1,)](x, x[4:], 2.0, 512, BLOCK=512) is not aligned and x[4:516].tolist() == [2] * 512
+
+
+def test_a_graph_captures_a_first_launch_and_a_native_one(gpu, torch, kernel):
+    x = torch.from_numpy(on_device(gpu, [1, 2]))
+    torch.mock.stream = 0x700
+    gpu.graphs[0x700] = []
+    for factor in (2.0, 3.0, 5.0, 7.0):
+        kernel[(1,)](x, x, factor, 2, BLOCK=64)
+    kernel[(1,)](x, x, 10.0, 2, BLOCK=64, debug=True)
+    assert x.tolist() == [1, 2]
+    gpu.replay(0x700)
+    assert x.tolist() == [2100, 4200]
+
+
+def test_large_shared_memory_is_asked_for_and_hopper_waits_to_be(plug, torch):
+    machine, random = plug(90), np.random.default_rng(0)
+    a, b = (torch.from_numpy(on_device(machine, random.integers(-2, 3, (128, 128)), np.float16)) for _ in range(2))
+    c = torch.from_numpy(on_device(machine, np.zeros((128, 128))))
+    compiled = tilewright.jit(matmul)[(1,)](a, b, c, 128, 128, 128, 128, num_warps=8)
+    assert torch.equal(c, a.float() @ b.float())
+    assert compiled.metadata.shared > 48 << 10 and "wgmma" not in machine.launches[0].ptx
+
+
+def test_the_autotuner_times_with_events(gpu, kernel):
+    x, out = Foreign(gpu, np.ones(256)), Foreign(gpu, np.zeros(256))
+    tuned = tilewright.autotune([tilewright.Config({"BLOCK": size}) for size in (256, 32, 128)], key=["n"])(kernel)
+    tuned[(1,)](x, out, 2.0, 256)
+    assert tuned.best_config.kwargs == {"BLOCK": 32}  # the mock's clock counts memory traffic
+    assert gpu.calls.count("cuEventCreate") == gpu.calls.count("cuEventDestroy") > 0 and len(gpu.memory) == 2
+
+
+def test_an_older_driver_assembles_the_ptx_itself(plug, kernel):
+    machine = plug(80, version=12040)
+    x = Foreign(machine, [1, 2])
+    kernel[(1,)](x, x, 2.0, 2, BLOCK=64)
+    assert x.array.tolist() == [2, 4] and machine.calls.count("cuModuleLoadData") == 2
+
+
+def test_a_failed_assertion_is_raised_by_its_launch(gpu, kernel):
+    x = Foreign(gpu, np.ones(64))
+    with pytest.raises(KernelError, match=r"(?s)CUDA_ERROR_ASSERT.*def scale"):
+        kernel[(1,)](x, x, 2.0, 1000, BLOCK=64, debug=True)
+
+
+def test_the_sanitizer_names_the_line_and_leaves_the_gpu_usable(gpu, kernel):
+    x = Foreign(gpu, np.ones(40))
+    with pytest.raises(KernelError, match=r"tl\.store\(out \+ offsets"):
+        kernel[(1,)](x, x, 2.0, 41, BLOCK=64, sanitize=True)
+    assert gpu.fault == 0 and len(gpu.memory) == 1
+
+
+@pytest.mark.parametrize("name", ["cuCtxPushCurrent", "cuModuleLoadData", "cuModuleGetFunction", "cuLaunchKernel"])
+def test_return_codes_are_checked(gpu, kernel, name):
+    x = Foreign(gpu, [1, 2])
+    gpu.failures[name] = 2
+    with pytest.raises(LaunchError, match="CUDA_ERROR_OUT_OF_MEMORY"):
+        kernel[(1,)](x, x, 2.0, 2, BLOCK=64)
+    kernel[(1,)](x, x, 2.0, 2, BLOCK=64)
+    assert x.array.tolist() == [2, 4] and int(api.call("cuCtxGetCurrent")) == 0
+
+
+@pytest.mark.parametrize("name", ["cuCtxGetCurrent", "cuCtxPushCurrent", "cuLaunchKernel"])
+def test_return_codes_are_checked_natively(gpu, torch, kernel, name):
+    x = torch.from_numpy(on_device(gpu, [1, 2]))
+    for _ in range(3):
+        kernel[(1,)](x, x, 1.0, 2, BLOCK=64)
+    gpu.failures[name] = mock_cuda.ILLEGAL_ADDRESS
+    with pytest.raises(KernelError, match="CUDA_ERROR_ILLEGAL_ADDRESS"):
+        kernel[(1,)](x, x, 1.0, 2, BLOCK=64)
+    assert int(api.call("cuCtxGetCurrent")) == 0
+
+
+def test_misplaced_arrays_and_old_cards_are_named(plug, kernel):
+    machine = plug(80, 75)
+    with pytest.raises(LaunchError, match="x is on cuda:0, out is on cpu"):
+        kernel[(1,)](Foreign(machine, [1]), np.zeros(1, np.float32), 2.0, 1, BLOCK=64)
+    for ordinal, message in ((1, "Mock GPU: sm_75 is too old"), (2, "there is no GPU 2")):
+        x = Foreign(machine, [1], ordinal)
+        with pytest.raises(LaunchError, match=message):
+            kernel[(1,)](x, x, 2.0, 1, BLOCK=64)
+
+
+@pytest.mark.parametrize(
+    ("setup", "message"),
+    [("pass", "(libcuda) was not found"), ("sys.modules['cuda'] = None", "pip install 'tilewright[cuda]'")],
+)
+def test_what_is_missing_is_named(setup, message):
+    code = f"import sys; {setup}; from tilewright.runtime.cuda.driver import CudaDriver; CudaDriver(0)"
+    assert message in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
