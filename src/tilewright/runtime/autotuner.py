@@ -36,7 +36,7 @@ class Autotuner(Wrapper):
         rep: float | None = None,
         use_cuda_graph: bool = False,
         do_bench: Callable[..., Any] | None = None,
-        cache_results: bool = True,
+        cache_results: bool | None = None,
     ) -> None:
         super().__init__(fn, arg_names)
         self.configs = list(configs or [Config({})])
@@ -173,7 +173,7 @@ def autotune(
     rep: float | None = None,
     use_cuda_graph: bool = False,
     do_bench: Callable[..., Any] | None = None,
-    cache_results: bool = True,
+    cache_results: bool | None = None,
 ) -> Callable[[Any], Autotuner]:
     """Launch a kernel with the quickest of `configs`, chosen again for each value of the arguments named in `key`.
 

@@ -48,4 +48,4 @@ class Config:
         return isinstance(other, Config) and (self.all_kwargs(), self.pre_hook) == (other.all_kwargs(), other.pre_hook)
 
     def __hash__(self) -> int:
-        return hash(frozenset(self.all_kwargs().items()))
+        return hash(frozenset((name, repr(value)) for name, value in self.kwargs.items()))  # a value may be a list

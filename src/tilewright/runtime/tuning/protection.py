@@ -22,7 +22,7 @@ def updated_in_place(compilations: Iterable[Compilation], named: Mapping[str, An
         for (name, _), access in zip(compilation.parameters, compilation.accesses, strict=False):
             read |= {name} if access.is_read else set()
             written |= {name} if access.is_written else set()
-    spans = {name: [array.extent() for _, array in _arrays(named.get(name))] for name in read | written}
+    spans = {name: [array.extent() for _, array in arrays_in(named.get(name))] for name in read | written}
     inputs = [span for name in read for span in spans[name]]
     return [name for name in written if any(a.start < b.stop and b.start < a.stop for a in spans[name] for b in inputs)]
 
@@ -43,19 +43,19 @@ def zero(values: Iterable[Any]) -> None:
         view[...] = 0
 
 
-def _arrays(value: Any) -> Iterator[tuple[Any, Array]]:
+def arrays_in(value: Any) -> Iterator[tuple[Any, Array]]:
     if isinstance(value, TensorDescriptor):
-        yield from _arrays(value.base)
+        yield from arrays_in(value.base)
     elif isinstance(value, tuple | list):
         for item in value:
-            yield from _arrays(item)
+            yield from arrays_in(item)
     elif read := array_reader(type(value)):
         yield value, read(value)
 
 
 def _views(values: Iterable[Any]) -> Iterator[Any]:
     """Something that `view[...] = x` assigns to, for each writable array."""
-    for value, array in _arrays(tuple(values)):
+    for value, array in arrays_in(tuple(values)):
         if array.is_read_only:
             continue
         if hasattr(value, "untyped_storage"):  # through `data`, so that autograd sees no change

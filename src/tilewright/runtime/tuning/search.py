@@ -12,7 +12,8 @@ from tilewright.runtime.compiled import CompiledKernel
 from tilewright.runtime.settings import current_settings
 from tilewright.runtime.tuning.contest import run_contest
 from tilewright.runtime.tuning.progress import Progress
-from tilewright.runtime.tuning.protection import snapshot, updated_in_place
+from tilewright.runtime.tuning.protection import arrays_in, snapshot, updated_in_place
+from tilewright.runtime.tuning.saved import SavedResult
 from tilewright.runtime.tuning.trial import UNFIT, Trial
 
 if TYPE_CHECKING:
@@ -26,16 +27,42 @@ def search(
     tuner: Autotuner, key: tuple[Any, ...], configs: Sequence[Config], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Config:
     trials = [Trial(tuner, config, args, kwargs) for config in configs]
-    kernels = _distinct(trials)
-    driver = kernels[trials[0]].driver
-    with contextlib.closing(Progress(f"tuning {tuner.__name__}", 2 * len(kernels))) as progress:
-        if driver.is_timeable or tuner.own_bench:
-            kernels = _fit(kernels, progress)
+    first = trials[0].select()
+    is_timed = len(trials) > 1 and (first.driver.is_timeable or tuner.own_bench is not None)
+    saved = _place_for(tuner, key, trials, first) if is_timed else None
+    best = saved and _recall(tuner, saved, trials)
+    if not best:
+        kernels = _distinct(trials)
+        with contextlib.closing(Progress(f"tuning {tuner.__name__}", 2 * len(kernels))) as progress:
+            kernels = _fit(kernels, progress, is_one_enough=not is_timed)
             best = _quickest(tuner, kernels, progress) if len(kernels) > 1 else next(iter(kernels))
-        else:
-            best = next(iter(_fit(kernels, progress, is_one_enough=True)))
+        if saved and len(kernels) > 1:
+            saved.save(tuner.configs_timings)
     tuner.pre_hook(best.named, reset_only=True)
     return best.config
+
+
+def _place_for(
+    tuner: Autotuner, key: tuple[Any, ...], trials: Sequence[Trial], kernel: CompiledKernel
+) -> SavedResult | None:
+    """Unless told to, a tuner that has the user's own hooks or timer keeps nothing: they expect to be called."""
+    is_customised = tuner.user_defined_pre_hook or tuner.user_defined_post_hook or tuner.own_bench
+    options, info = kernel.compilation.options, kernel.driver.info
+    if options.sanitize or not (not is_customised if tuner.cache_results is None else tuner.cache_results):
+        return None
+    machine = f"{info.backend} {info.arch} x{info.processors}" + " hopper" * bool(options.hopper)
+    scale = sum(len(array.extent()) for _, array in arrays_in(tuple(trials[0].named.values()))).bit_length() // 2
+    source = kernel.compilation.function.src
+    return SavedResult(tuner.__name__, source, machine, key, scale, [trial.config for trial in trials])
+
+
+def _recall(tuner: Autotuner, saved: SavedResult, trials: Sequence[Trial]) -> Trial | None:
+    """The saved winner, if it still fits: constexprs that are not in the key may have changed."""
+    if not (timings := saved.load()):
+        return None
+    best = next(trial for trial in trials if trial.config is next(iter(timings)))
+    tuner.configs_timings = timings
+    return best if _loads(best, best.select(), {}) else None
 
 
 def _distinct(trials: Sequence[Trial]) -> Kernels:
