@@ -35,6 +35,8 @@ class AliasImporter:
         name = module.__name__
         if name not in MODULES:
             sys.modules[name] = _our_module(name)
+            if name == "triton.language":  # kernels reach it as `tl.target_info`, without importing it
+                vars(sys.modules[name])["target_info"] = _our_module(f"{name}.target_info")
             return
         children = [
             child for other in (*MODULES, *SAME_MODULES) for up, _, child in [other.rpartition(".")] if up == name

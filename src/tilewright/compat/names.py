@@ -29,6 +29,7 @@ _COMPILER = _from("compat.compiler", "ASTSource compile make_backend") | _from("
 # Modules that are ours under another name. Those inside the language are found through it.
 SAME_MODULES = {
     "triton.language": "language",
+    "triton.language.target_info": "compat.target_info",
     "triton.testing": "compat.testing",
     "triton.knobs": "compat.knobs",
     "triton.runtime.driver": "compat.driver",
@@ -44,6 +45,7 @@ MODULES: dict[str, dict[str, str]] = {
         **_RUNTIME_ERRORS,
         **_from("runtime.grid", "cdiv next_power_of_2"),
         "CompilationError": "errors",
+        "aggregate": "language.structures",
         "compile": "compat.compiler",
         "constexpr_function": "language.constants",
         "set_allocator": "compat.driver",

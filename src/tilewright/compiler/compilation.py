@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +30,8 @@ if hasattr(os, "register_at_fork"):
         after_in_parent=compiler_lock.release,
         after_in_child=compiler_lock._at_fork_reinit,  # type: ignore[attr-defined]
     )
+
+compiling_for: ContextVar[Target] = ContextVar("compiling_for")  # set while the front end runs
 
 
 class Compilation:
@@ -68,7 +71,11 @@ class Compilation:
                 f"the source of {self.name}, or a value that it captures, has changed since it was compiled",
                 hint="launch it again, and use the compiled kernel that this returns",
             )
-        return build_module(self.function, self.arguments, self.options)
+        token = compiling_for.set(self.target)
+        try:
+            return build_module(self.function, self.arguments, self.options)
+        finally:
+            compiling_for.reset(token)
 
     @property
     def is_cached(self) -> bool:

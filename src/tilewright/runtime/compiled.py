@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from functools import cached_property
@@ -13,10 +14,13 @@ from tilewright.compiler.compilation import Compilation, compiler_lock
 from tilewright.errors import LaunchError
 from tilewright.language.signature import Static
 from tilewright.runtime.arrays import Array
+from tilewright.runtime.grid import cdiv
 
 if TYPE_CHECKING:
     from tilewright.runtime.drivers import Driver, Program
     from tilewright.runtime.grid import Grid
+
+MOST_FOR_32_BITS = 1 << 31
 
 # Each is called with every kernel that is loaded, whether it was compiled or came from the cache.
 observers: list[Callable[[CompiledKernel], object]] = []
@@ -34,6 +38,21 @@ def deferring() -> Iterator[None]:
         is_deferring.reset(token)
 
 
+class _Stages(dict[str, Any]):
+    """Also answers to Triton's names for its nearest stages, and for the binary."""
+
+    def __init__(self, compilation: Compilation) -> None:
+        super().__init__(compilation.record.stages)
+        self._binary = compilation.build.binary
+
+    def __missing__(self, name: str) -> Any:
+        if name == "cubin" and "ptx" in self:
+            return self._binary
+        if ours := {"source": "tile", "ttir": "tile", "ttgir": "optimized", "llir": "llvm"}.get(name):
+            return self[ours]
+        raise KeyError(f"there is no stage {name!r}, only {', '.join(self)}")
+
+
 class CompiledKernel:
     """A kernel for one set of argument types, constants and options, on one device."""
 
@@ -42,28 +61,35 @@ class CompiledKernel:
         self.driver = driver
         self.name = compilation.name
         self.program: Program | None = None
+        self._warned: set[int] = set()
 
-    @property
-    def asm(self) -> dict[str, str]:
+    @cached_property
+    def asm(self) -> dict[str, Any]:
         """The text of every stage, by name. The first access compiles the kernel again to collect them."""
-        return self.compilation.record.stages
+        return _Stages(self.compilation)
 
     @cached_property
     def metadata(self) -> SimpleNamespace:
         """The options, and what the target says of the build."""
         facts = self.compilation.build.metadata
-        usual = {"name": self.name, "shared": facts.get("shared_bytes", 0), **self.compilation.options._asdict()}
+        usual = {
+            "name": self.name,
+            "hash": self.compilation.key,
+            "shared": 0,
+            "global_scratch_size": 0,
+            **self.compilation.options._asdict(),
+        }
         return SimpleNamespace(**usual | facts)
 
     @property
     def n_regs(self) -> int:
         """Registers for each thread of a GPU; 0 on other devices."""
-        return int(getattr(self.metadata, "registers", 0))
+        return getattr(self.metadata, "registers", None) or 0
 
     @property
     def n_spills(self) -> int:
         """Words that each thread of a GPU spills; 0 on other devices."""
-        return int(getattr(self.metadata, "spill_bytes", 0)) // 4
+        return cdiv(getattr(self.metadata, "spill_bytes", None) or 0, 4)
 
     def load(self) -> Program:
         with compiler_lock:
@@ -83,14 +109,27 @@ class CompiledKernel:
     def launch(self, grid: Grid, arguments: Sequence[Array | int | float]) -> None:
         program = self.program or self.load()
         for index, argument in enumerate(arguments):
-            if type(argument) is Array and argument.is_read_only and self.compilation.accesses[index].is_written:
-                raise LaunchError(
-                    f"{self.name} writes to {self.compilation.parameters[index][0]}, which is a read-only array",
-                    self.compilation.accesses[index].written_at,
-                    "pass a writable copy",
-                )
+            if type(argument) is Array:
+                self._check(index, argument)
         if 0 not in grid:
             program.launch(grid, arguments)
+
+    def _check(self, index: int, array: Array) -> None:
+        is_huge = len(array.extent()) > MOST_FOR_32_BITS * array.element.element_bytes
+        if not (array.is_read_only or is_huge):
+            return
+        name, access = self.compilation.parameters[index][0], self.compilation.accesses[index]
+        if array.is_read_only and access.is_written:
+            message = f"{self.name} writes to {name}, which is a read-only array"
+            raise LaunchError(message, access.written_at, "pass a writable copy")
+        if is_huge and access.is_narrow and index not in self._warned:
+            self._warned.add(index)
+            place = access.narrow_at or self.compilation.function.location  # type: ignore[attr-defined]
+            message = (
+                f"{name} spans over 2**31 elements, but {self.name} computes offsets into it in 32 bits, "
+                "which can overflow; widen first, as in tl.program_id(0).to(tl.int64)"
+            )
+            warnings.warn_explicit(message, RuntimeWarning, place.file, place.line)
 
     def __getitem__(self, grid: Any) -> Callable[..., CompiledKernel]:
         """Launch with this kernel's options. Its constexprs may be given again or left out."""

@@ -1,0 +1,32 @@
+"""`triton.language.target_info`: what a kernel may ask, at compile time, about the target that it is compiled for."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tilewright.compat.driver import GPUTarget
+
+
+def current_target() -> GPUTarget:
+    from tilewright.compat.driver import GPUTarget
+    from tilewright.compiler.compilation import compiling_for
+    from tilewright.runtime.drivers import active_driver
+
+    architecture = getattr(compiling_for.get(None) or active_driver().target, "architecture", None)
+    return GPUTarget("cuda", architecture.number, 32) if architecture else GPUTarget("cpu", 0, 1)
+
+
+def is_cuda() -> bool:
+    return current_target().backend == "cuda"
+
+
+def cuda_capability_geq(major: int, minor: int = 0) -> bool:
+    return is_cuda() and int(current_target().arch) >= 10 * major + minor
+
+
+def is_hip() -> bool:
+    return False
+
+
+is_hip_cdna3 = is_hip_cdna4 = is_hip_gfx1250 = is_hip
