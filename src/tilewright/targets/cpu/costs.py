@@ -8,12 +8,15 @@ from tilewright.ir import ops
 from tilewright.ir.cfg import walk_ops
 from tilewright.ir.graph import Function, Operation
 from tilewright.ir.values import Constant, Value
-from tilewright.targets.cpu.steps import vector_axis
+from tilewright.targets.cpu.ops import TRIMMED_DOT
+from tilewright.targets.cpu.steps import Nest, Single, Step, long_axes, squeeze, vector_axis
 
 # Costs are roughly vector instructions for one chunk.
 _DATA_BUDGET = 8
 _INDEX_BUDGET = 24
 _COSTLY = 100
+# The processor fetches smaller tiles ahead by itself, and larger ones would push the present ones out of the cache.
+_PREFETCHED_BYTES = range(1 << 10, (256 << 10) + 1)
 
 
 def _own_cost(op: Operation) -> int:
@@ -95,3 +98,31 @@ def find_demands(function: Function) -> dict[Value, Value]:
             if len(masks) == 1 and (mask := masks.pop()):
                 demands[result] = mask
     return demands
+
+
+def assign_prefetches(steps: list[Step], addresses: Addresses) -> None:
+    """Give each of a block's large loads to the next dot, or else to the busiest nest of its shape from there on."""
+    seen: set[Operation] = set()
+    for position, step in enumerate(steps):
+        for load in step.loads if isinstance(step, Nest) else ():
+            if load not in seen and _is_worth_prefetching(load.operands[0], addresses):
+                assert isinstance(step, Nest)
+                later = steps[position:]
+                dots = [dot for dot in later if isinstance(dot, Single) and dot.op.kind is TRIMMED_DOT]
+                nests = [nest for nest in later if isinstance(nest, Nest) and nest.shape == step.shape]
+                host = dots[0] if dots and len(step.shape) == 2 else max(nests, key=instructions_in)
+                host.prefetches.append(load)
+                step.forecasts.append(load)
+            seen.add(load)
+
+
+def instructions_in(nest: Nest) -> int:
+    return sum(map(instructions_of, nest.touched)) + 2 * len(nest.sinks)
+
+
+def _is_worth_prefetching(pointer: Value, addresses: Addresses) -> bool:
+    type = pointer.type
+    if type.size * type.pointee.element_bytes not in _PREFETCHED_BYTES or len(squeeze(type)) > 2:
+        return False
+    strides = [addresses.stride(pointer, axis) for axis in long_axes(type)]
+    return all(strides) and strides[-1] is not None and strides[-1].step.constant == 1

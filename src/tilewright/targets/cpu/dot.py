@@ -6,13 +6,15 @@ the left side pass it, each element of which is broadcast to meet a row of the p
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
-from tilewright.ir.types import Type, vector_of
+from tilewright.ir.types import I64, Type, vector_of
 from tilewright.ir.values import Constant, Value
 from tilewright.targets.cpu.frame import Frame, dense_strides
 from tilewright.targets.cpu.scoped import Position, position_value
-from tilewright.targets.cpu.scratch import panel_width
+from tilewright.targets.cpu.scratch import panel_count, panel_size, panel_width
+from tilewright.targets.cpu.prefetch import fetch_share
 from tilewright.targets.cpu.steps import Single
 from tilewright.targets.cpu.unit import VectorUnit
 
@@ -28,11 +30,9 @@ def choose_panel_width(unit: VectorUnit, result: Type) -> int:
 
 def packed_address(frame: Frame, packed: Value, at: Sequence[Position]) -> Value:
     b, width = frame.b, panel_width(packed)
-    assert width is not None
-    depth, columns = packed.type.shape[-2:]
     *batch, row, column = at
     panel, within = b.shr(position_value(column), width.bit_length() - 1), b.and_(position_value(column), width - 1)
-    strides = [depth * (columns + -columns % width)] * len(batch) + [width, depth * width, 1]
+    strides = [panel_count(packed) * panel_size(packed)] * len(batch) + [width, panel_size(packed), 1]
     return b.element_address(frame.buffer(packed), (*batch, row, panel, within), strides)
 
 
@@ -55,7 +55,9 @@ def _row_blocks(rows: int, most: int) -> list[tuple[int, int]]:
 class _Dot:
     def __init__(self, frame: Frame, step: Single) -> None:
         self.frame, self.b = frame, frame.b
-        left, self.right, self.given = step.op.operands
+        left, self.right, self.given, *live = step.op.operands
+        self.live_rows, self.live_columns, self.live_depth = (self.b.cast(frame.scalar(size), I64) for size in live)
+        self.forecasts = [frame.forecasts[load] for load in step.prefetches]
         self.result = step.op.result
         self.left_strides = dense_strides(left.type.shape)
         if left not in step.reads:  # a permutation, which is read in place
@@ -66,27 +68,40 @@ class _Dot:
 
     def matrix(self, batch: Sequence[Position]) -> None:
         columns, width = self.result.type.shape[-1], panel_width(self.right)
-        assert width is not None
         whole = columns - columns % width
-        if whole:
-            self.b.repeat(0, whole, width, lambda column: self._panel(batch, column, width))
-        if whole < columns:
-            self._panel(batch, whole, columns - whole)
+        self._while_live(0, whole, width, self.live_columns, lambda column: self._panel(batch, column, width))
+        self._while_live(whole, columns, width, self.live_columns, lambda _: self._panel(batch, whole, columns - whole))
+
+    def _while_live(
+        self, start: int, end: int, step: int, live: Value, body: Callable[..., Sequence[Value] | None], *state: Value
+    ) -> Sequence[Value]:
+        b = self.b
+        if start >= end:
+            return state
+        stop = b.min(live, end) if start + step < end else end
+        return b.choose(b.gt(live, start), lambda: b.repeat(start, stop, step, body, *state), lambda: state, likely=True)
 
     def _panel(self, batch: Sequence[Position], column: Position, width: int) -> None:
-        unit, start = self.frame.unit, 0
+        b, unit = self.b, self.frame.unit
         vectors = -(-width // unit.lanes(self.result.type.element))
-        for count, height in _row_blocks(
-            self.result.type.shape[-2], max(unit.dot_rows * unit.dot_vectors // vectors, 1)
-        ):
-            end = start + count * height
-            self.b.repeat(start, end, height, lambda row: self._block(batch, row, column, height, width))  # noqa: B023
-            start = end
+        groups = _row_blocks(self.result.type.shape[-2], max(unit.dot_rows * unit.dot_vectors // vectors, 1))
+        blocks = sum(count for count, _ in groups)
+
+        def block(height: int, row: Value, turn: Value) -> list[Value]:
+            for next_tile in self.forecasts:
+                fetch_share(self.frame, next_tile, turn, blocks * panel_count(self.right))
+            self._block(batch, row, column, height, width)
+            return [b.add(turn, 1)]
+
+        start, turn = 0, b.mul(b.shr(position_value(column), panel_width(self.right).bit_length() - 1), blocks)
+        for count, height in groups:
+            (turn,) = self._while_live(start, start + count * height, height, self.live_rows, partial(block, height), turn)
+            start += count * height
 
     def _block(self, batch: Sequence[Position], row: Position, column: Position, height: int, width: int) -> None:
         frame, b, element = self.frame, self.b, self.result.type.element
         type, strides = vector_of(width, element), dense_strides(self.result.type.shape)
-        depth, panel_step = self.right.type.shape[-2], panel_width(self.right) or 0
+        depth, panel_step = self.right.type.shape[-2], panel_width(self.right)
         left = b.element_address(frame.buffer(self.left), (*batch, row), self.left_strides[:-1])
         right = packed_address(frame, self.right, (*batch, 0, column))
 
@@ -112,10 +127,8 @@ class _Dot:
         else:
             sums = [b.load(address, None, Constant(type, 0)) for address in rows_of(self.given)]
         unrolled = depth - depth % _UNROLLING
-        if unrolled:
-            sums = b.repeat(0, unrolled, _UNROLLING, lambda at, *sums: accumulate(_UNROLLING, at, *sums), *sums)
-        if unrolled < depth:
-            sums = b.repeat(unrolled, depth, 1, lambda at, *sums: accumulate(1, at, *sums), *sums)
+        sums = self._while_live(0, unrolled, _UNROLLING, self.live_depth, partial(accumulate, _UNROLLING), *sums)
+        sums = self._while_live(unrolled, depth, 1, self.live_depth, partial(accumulate, 1), *sums)
         for address, total in zip(rows_of(self.result), sums, strict=True):
             b.store(address, total)
 

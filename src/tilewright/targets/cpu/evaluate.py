@@ -18,6 +18,7 @@ from tilewright.ir.values import Constant, Value, literal
 from tilewright.targets.cpu.frame import Frame, dense_strides, held
 from tilewright.targets.cpu.memory import gather, load_strided, store_strided
 from tilewright.targets.cpu.scoped import Position, ScopedBuilder, iota, position_value
+from tilewright.targets.cpu.steps import long_axes
 
 
 class Index(NamedTuple):
@@ -35,10 +36,10 @@ class Index(NamedTuple):
 
 def index_in(type: Type, coordinates: Sequence[Position], step: int) -> Index:
     """The index in a tile of a nest's coordinates, which leave out axes of size one. Lanes run along the last."""
-    long_axes = [axis for axis, size in enumerate(type.shape) if size > 1]
-    given = dict(zip(long_axes, coordinates, strict=False))
+    moving = long_axes(type)
+    given = dict(zip(moving, coordinates, strict=False))
     axes = range(len(type.shape))
-    return Index(tuple(given.get(axis, 0) for axis in axes), tuple(step * ([axis] == long_axes[-1:]) for axis in axes))
+    return Index(tuple(given.get(axis, 0) for axis in axes), tuple(step * ([axis] == moving[-1:]) for axis in axes))
 
 
 def through(b: ScopedBuilder, view: View, index: Index) -> Index:

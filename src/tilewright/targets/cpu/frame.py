@@ -17,9 +17,10 @@ from tilewright.targets.cpu.scratch import Placement
 from tilewright.targets.cpu.steps import Plan
 from tilewright.targets.cpu.unit import VectorUnit
 
-# Scratch holds the fault slots, then a dummy element, then the tiles, then a spare area.
+# Scratch holds the fault slots, a dummy element, the tiles, the lasting slots, and a spare area.
 _DUMMY = 8 * FAULT_SLOTS
 _TILES = _DUMMY + SCRATCH_ALIGNMENT
+_SLOTS_OF_FORECAST = 3
 
 
 def held(element: Type) -> Type:
@@ -39,7 +40,10 @@ class Frame:
         self.unit = unit
         self.runner = runner
         self.offsets = {value: _TILES + offset for value, offset in placement.offsets.items()}
-        self.spare = self.scratch_bytes = _TILES + placement.size
+        self._next_slot = _TILES + placement.size
+        forecasts = sum(len(step.prefetches) for steps in plan.steps.values() for step in steps)
+        self.spare = self.scratch_bytes = self._next_slot + 8 * _SLOTS_OF_FORECAST * forecasts
+        self.forecasts: dict[Operation, Any] = {}
         self.scalars: dict[Value, Value] = {}
         self.helpers: dict[object, Function] = {}
         self.sites: list[dict[str, Any]] = []
@@ -63,6 +67,11 @@ class Frame:
     def dummy(self, element: Type) -> Value:
         """Where the masked-off lanes of a gather or a scatter go, so that they need no branches."""
         return self.address(_DUMMY, element)
+
+    def lasting_slot(self) -> Value:
+        """The address of an i64 that keeps its value from one program to the next. It starts with any value."""
+        self._next_slot += 8
+        return self.address(self._next_slot - 8, I64)
 
     def reserve_spare(self, size: int) -> None:
         self.scratch_bytes = max(self.scratch_bytes, self.spare + size)

@@ -15,7 +15,7 @@ from tilewright.passes.runner import Runner
 from tilewright.targets.cpu import abi
 from tilewright.targets.cpu.frame import Frame, held
 from tilewright.targets.cpu.nest import emit_nest
-from tilewright.targets.cpu.ops import FENCE_STREAMS
+from tilewright.targets.cpu.ops import FENCE_STREAMS, TRIMMED_DOT
 from tilewright.targets.cpu.planner import plan_kernel
 from tilewright.targets.cpu.scratch import place_tiles
 from tilewright.targets.cpu.singles import emit_single, move_tiles
@@ -44,7 +44,7 @@ def _work(kernel: Function, plan: Plan) -> int | None:
     for step in (step for steps in plan.steps.values() for step in steps):
         if isinstance(step, Nest):
             total += step.size
-        elif isinstance(step, Single) and step.op.kind is ops.DOT:
+        elif isinstance(step, Single) and step.op.kind is TRIMMED_DOT:
             total += step.op.result.type.size * step.op.operands[0].type.shape[-1] // 8
     return total
 

@@ -18,7 +18,7 @@ from tilewright.ir.graph import Operation
 from tilewright.ir.types import I1, I64
 from tilewright.ir.values import Constant, Value
 from tilewright.targets.cpu.access import Access
-from tilewright.targets.cpu.costs import instructions_of
+from tilewright.targets.cpu.costs import instructions_in
 from tilewright.targets.cpu.evaluate import Evaluator, index_in, locate
 from tilewright.targets.cpu.frame import Frame, dense_strides
 from tilewright.targets.cpu.overlap import check_overlap, root_of
@@ -26,6 +26,8 @@ from tilewright.targets.cpu.scoped import Position, position_value
 from tilewright.targets.cpu.sinks import Chunk, Sink, make_sink
 from tilewright.targets.cpu.steps import Nest
 from tilewright.targets.cpu.survey import Surveyor
+from tilewright.targets.cpu.unit import CACHE_LINE
+from tilewright.targets.cpu.prefetch import fetch_chunk, forecast
 
 State = Sequence[Value]  # of all the sinks, end to end
 Row = tuple[Position, ...]
@@ -34,7 +36,6 @@ _UNROLLED_INSTRUCTIONS = 96
 _MOST_UNROLLED = 4
 # An output this large would push everything else out of the cache, and not be there itself when it is next read.
 _STREAMED_BYTES = 12 << 20
-_CACHE_LINE = 64
 _LONG_ROW_BYTES = 2048  # in a shorter row, streaming needs whole cache lines
 
 _TRUE, _FALSE = (lambda: Constant(I1, 1)), (lambda: Constant(I1, 0))
@@ -81,7 +82,7 @@ class _NestEmitter:
     def _unrolling(self) -> int:
         if not all(access.is_compact for access in self.accesses.values()):
             return 1
-        count = sum(instructions_of(tile) for tile in self.nest.touched) + 2 * len(self.sinks)
+        count = instructions_in(self.nest)
         return min(1 << max(_UNROLLED_INSTRUCTIONS // max(count, 1), 1).bit_length() - 1, _MOST_UNROLLED)
 
     def emit(self) -> None:
@@ -90,6 +91,7 @@ class _NestEmitter:
         if self.frame.runner.record and not self.drained:
             for access in self.accesses.values():
                 self.frame.runner.note("access", access.describe())
+        self.frame.forecasts |= {load: forecast(self._evaluator(1), load) for load in nest.forecasts}
         for sink in self.sinks:
             sink.begin_nest()
         if self.store and not self.drained:
@@ -107,7 +109,7 @@ class _NestEmitter:
             self.is_fused, is_apart = check_overlap(self._evaluator(1), store.op, self.nest.checked_loads)
         size, root = store.element.element_bytes, root_of(store.pointer)
         rewrites = any(root_of(op.operands[0]) is root for op in frame.plan.loads)
-        is_wide = self.full_width * size % 16 == 0 and self.length * size >= 2 * _CACHE_LINE
+        is_wide = self.full_width * size % 16 == 0 and self.length * size >= 2 * CACHE_LINE
         if frame.may_stream and store.is_contiguous and store.is_compact and is_wide and not rewrites:
             frame.has_streamed = True
             programs = -(-_STREAMED_BYTES // (store.pointer.type.size * size))
@@ -227,6 +229,8 @@ class _NestEmitter:
         chunk = self._chunk((*row, at), width, origins, _TRUE())
         for access in self.masked:
             access.assume_full(chunk)
+        for load in self.nest.prefetches:
+            fetch_chunk(self.frame, self.frame.forecasts[load], chunk.coordinates, width)
 
         def emit_store(values: Value) -> None:
             assert store is not None
@@ -236,7 +240,7 @@ class _NestEmitter:
                 staged, _ = locate(b, self.frame.buffer(staging), dense_strides(staging.type.shape), index)
                 origin = b.select(self.is_fused, origin, staged)
             if origin:
-                alignment = 16 if self.length * store.element.element_bytes >= _LONG_ROW_BYTES else _CACHE_LINE
+                alignment = 16 if self.length * store.element.element_bytes >= _LONG_ROW_BYTES else CACHE_LINE
                 streams = b.and_(streams, b.eq(b.and_(b.cast(origin, I64), alignment - 1), 0))
             store.store(chunk, values, origin, _TRUE(), streams)
 

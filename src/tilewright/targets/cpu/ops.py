@@ -7,6 +7,11 @@ from tilewright.ir.kinds import Effect, OpKind
 
 # Its operand, laid out as a dot's micro-kernel reads its right side: in contiguous panels of `width` columns.
 PACK = OpKind("cpu.pack", 1, 1, rules.unchanged, Effect.NONE, ("width",))
+# left, packed right, accumulator, then the rows, columns and depth that matter. The result's other elements are
+# unspecified.
+TRIMMED_DOT = OpKind("cpu.dot", 6, 1, rules.anything, Effect.NONE)
+# One more than the position of the last true element in a line of booleans, or 0.
+EXTENT = OpKind("cpu.extent", 1, 1, rules.anything, Effect.NONE)
 
 # Lane IR.
 TEXT = OpKind("cpu.text", 0, 1, rules.gives_pointer, Effect.NONE, ("text",))  # a NUL-terminated constant

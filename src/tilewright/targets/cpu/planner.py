@@ -24,8 +24,8 @@ from tilewright.ir.graph import Block, Function, Operation
 from tilewright.ir.kinds import Effect
 from tilewright.ir.values import Constant, Value, literal
 from tilewright.targets.cpu.cones import Cone, ConeFinder
-from tilewright.targets.cpu.costs import Costs, find_demands
-from tilewright.targets.cpu.ops import PACK
+from tilewright.targets.cpu.costs import Costs, assign_prefetches, find_demands
+from tilewright.targets.cpu.ops import EXTENT, PACK, TRIMMED_DOT
 from tilewright.targets.cpu.overlap import has_extent, is_in_place, root_of
 from tilewright.targets.cpu.steps import Nest, Plan, Single, Step, squeeze, vector_axis
 from tilewright.targets.cpu.transpose import is_transposition
@@ -40,6 +40,8 @@ def plan_kernel(function: Function) -> Plan:
     homes: dict[Value, Step | None] = {}
     depths: dict[Value, int] = {}
     steps = {b: _BlockPlanner(b, addresses, costs, homes, depths).plan() for b in reverse_post_order(function)}
+    for block_steps in steps.values():
+        assign_prefetches(block_steps, addresses)
     return Plan(steps, addresses, find_demands(function), list(function.ops(ops.LOAD)))
 
 
@@ -215,7 +217,7 @@ class _BlockPlanner:
             self._single(op, op.operands)
 
     def _permute(self, op: Operation) -> None:
-        read_in_place = all(user.kind is PACK or (user.kind is ops.DOT and k == 0) for user, k in op.result.uses)
+        read_in_place = all(user.kind is PACK or (user.kind is TRIMMED_DOT and k == 0) for user, k in op.result.uses)
         if is_transposition(op) and not read_in_place and not self.costs.is_regular(op.result):
             self._single(op, op.operands)
         else:
@@ -232,7 +234,7 @@ class _BlockPlanner:
         self._close()
 
     def _dot(self, op: Operation) -> None:
-        left, right, accumulator = op.operands
+        left, right, accumulator = op.operands[:3]
         left = left if left in self.homes else _permuted(left) or left
         given = [] if literal(accumulator) is not None else [accumulator]
         step = self._single(op, [left, right, *given])
@@ -364,7 +366,8 @@ _PLANS = {
     ops.CONCAT: _BlockPlanner._concat,
     ops.REDUCE: _BlockPlanner._reduce,
     ops.SCAN: _BlockPlanner._scan,
-    ops.DOT: _BlockPlanner._dot,
+    TRIMMED_DOT: _BlockPlanner._dot,
+    EXTENT: _BlockPlanner._reduce,
     PACK: _BlockPlanner._pack,
     ops.STORE: _BlockPlanner._store,
     ops.PRINT: _BlockPlanner._print,

@@ -12,7 +12,9 @@ from tilewright.ir.types import F32, F64, Type
 from tilewright.ir.values import Constant, Value
 from tilewright.targets.cpu.combiner import plain_operation
 from tilewright.targets.cpu.dot import choose_panel_width
-from tilewright.targets.cpu.ops import PACK
+from tilewright.targets.cpu.ops import PACK, TRIMMED_DOT
+from tilewright.targets.cpu.trim import live_sizes
+from tilewright.ir.dominators import Dominators
 from tilewright.targets.cpu.steps import vector_axis
 from tilewright.targets.cpu.unit import VectorUnit
 
@@ -122,7 +124,8 @@ def type_of(like: Type, shape: tuple[int, ...]) -> Type:
 
 def pack_dots(function: Function, unit: VectorUnit) -> None:
     """Give each dot operands of the type that it sums in, with the right side packed."""
-    for op in function.ops(ops.DOT):
+    dominators = Dominators(function)
+    for op, live in [(dot, live_sizes(dot, dominators)) for dot in function.ops(ops.DOT)]:
         b, (left, right, given), result = Builder.before(op), op.operands, op.result.type
         is_small = (
             left.type.bits == 8
@@ -133,7 +136,8 @@ def pack_dots(function: Function, unit: VectorUnit) -> None:
         type = result.with_element(element)
         left, right = _converted(b, left, element), _converted(b, right, element)
         packed = b.value(PACK, (right,), right.type, width=choose_panel_width(unit, type))
-        product = b.value(ops.DOT, (left, packed, Constant(type, 0) if sums_apart else b.cast(given, element)), type)
+        initial = Constant(type, 0) if sums_apart else b.cast(given, element)
+        product = b.value(TRIMMED_DOT, (left, packed, initial, *live), type)
         product = b.cast(product, result.element)
         op.replace_with(b.add(product, given) if sums_apart else product)
 

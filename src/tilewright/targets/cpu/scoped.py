@@ -161,6 +161,13 @@ class ScopedBuilder(Builder):
             result = self.and_(result, condition)
         return result
 
+    def greatest_lane(self, vector: Value) -> Value:
+        """Of i32."""
+        if not vector.type.shape:
+            return vector
+        name = f"llvm.vector.reduce.smax.v{vector.type.size}i32"
+        return self.op(ops.EXTERN, (vector,), (vector.type.element,), name=name, pure=True).result
+
     def every_lane(self, mask: Value) -> Value:
         if not mask.type.shape or literal(mask) is not None:
             return self.extract(mask, 0) if mask.type.shape else mask

@@ -6,6 +6,7 @@ A loop-carried tile shares its place with the values that replace it wherever th
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -13,12 +14,13 @@ from typing import NamedTuple
 from tilewright.ir import ops
 from tilewright.ir.graph import Block, Function
 from tilewright.ir.loops import Loops
+from tilewright.ir.match import made_by
 from tilewright.ir.values import Value
 from tilewright.targets.cpu.abi import SCRATCH_ALIGNMENT
 from tilewright.targets.cpu.ops import PACK
 from tilewright.targets.cpu.steps import Plan, Single, Step
 
-# Keeps tiles of power-of-two sizes from starting in one cache set.
+# Keeps tiles and panels of power-of-two sizes from starting in one cache set.
 _GAP = 64
 
 
@@ -27,15 +29,25 @@ class Placement(NamedTuple):
     size: int
 
 
-def panel_width(value: Value) -> int | None:
-    return value.op.attrs["width"] if value.op and value.op.kind is PACK else None
+def panel_width(packed: Value) -> int:
+    assert packed.op is not None
+    return int(packed.op.attrs["width"])
 
 
-def bytes_of(value: Value) -> int:
-    type = value.type
-    columns = type.shape[-1]
-    padding = -columns % (panel_width(value) or 1)
-    size = type.size // columns * (columns + padding) * type.element_bytes + _GAP
+def panel_size(packed: Value) -> int:
+    """The elements from one panel to the next."""
+    return packed.type.shape[-2] * panel_width(packed) + _GAP // packed.type.element_bytes
+
+
+def panel_count(packed: Value) -> int:
+    """In one matrix of the batch."""
+    return -(-packed.type.shape[-1] // panel_width(packed))
+
+
+def bytes_of(tile: Value) -> int:
+    type = tile.type
+    count = math.prod(type.shape[:-2]) * panel_count(tile) * panel_size(tile) if made_by(tile, PACK) else type.size
+    size = count * type.element_bytes + _GAP
     return size + -size % SCRATCH_ALIGNMENT
 
 

@@ -14,7 +14,7 @@ from tilewright.targets.cpu.abi import PRINT_HOOK
 from tilewright.targets.cpu.dot import emit_dot
 from tilewright.targets.cpu.evaluate import Evaluator, index_in
 from tilewright.targets.cpu.frame import Frame, held
-from tilewright.targets.cpu.ops import PACK, TEXT
+from tilewright.targets.cpu.ops import PACK, TEXT, TRIMMED_DOT
 from tilewright.targets.cpu.sinks import check
 from tilewright.targets.cpu.steps import Single
 from tilewright.targets.cpu.transpose import emit_transposition
@@ -110,7 +110,7 @@ _EMITTERS: dict[OpKind, Callable[[Frame, Single], None]] = {
     ops.CONCAT: _concatenate,
     ops.PRINT: _print,
     ops.ASSERT: lambda frame, step: check(frame, step.op, frame.scalar(step.op.operands[0])),
-    ops.DOT: emit_dot,
+    TRIMMED_DOT: emit_dot,
     ops.PERMUTE: emit_transposition,
     PACK: emit_transposition,
 }

@@ -8,14 +8,15 @@ from typing import NamedTuple
 from tilewright.ir import ops
 from tilewright.ir.graph import Operation
 from tilewright.ir.kinds import OpKind
-from tilewright.ir.types import I1, I32, I64, U8, U64
+from tilewright.ir.types import I1, I32, I64, U8, U64, vector_of
 from tilewright.ir.values import Constant, Value, literal
 from tilewright.targets.cpu.combiner import Chunks, Combiner
 from tilewright.targets.cpu.dot import packed_address
 from tilewright.targets.cpu.evaluate import Evaluator, Index, index_in, locate
 from tilewright.targets.cpu.frame import Frame, dense_strides, held
-from tilewright.targets.cpu.ops import PACK
-from tilewright.targets.cpu.scoped import Position, position_value
+from tilewright.targets.cpu.ops import EXTENT, PACK
+from tilewright.targets.cpu.scoped import Position, iota, position_value
+from tilewright.targets.cpu.scratch import panel_size
 from tilewright.targets.cpu.steps import vector_axis
 
 
@@ -204,11 +205,27 @@ class _Packing(Sink):
         is_one_column = result.type.shape[-1] == 1
         width = values.type.size if is_one_column else min(values.type.size, self.op.attrs["width"])
         start = packed_address(self.frame, result, index.at)
-        panel = result.type.shape[-2] * self.op.attrs["width"]
+        panel = panel_size(result)
         for lane in range(0, values.type.size, width):
             piece = b.part(values, lane, min(width, values.type.size - lane))
             b.store(b.addptr(start, lane // width * panel), piece)
         return ()
+
+
+class _Extent(Sink):
+    def begin_row(self, width: int) -> Chunks:
+        return [Constant(vector_of(width, I32), 0)]
+
+    def take(self, chunk: Chunk, state: Chunks) -> Chunks:
+        b, width, (ends,) = self.b, chunk.evaluator.width, state
+        after = b.add(b.spread(b.cast(position_value(b.advance(chunk.coordinates[-1], 1)), I32), width), iota(width, I32))
+        found = b.select(chunk.lanes_of(self.op.operands[0]), after, 0)
+        if width != ends.type.size:
+            found = b.spread(b.greatest_lane(found), ends.type.size)
+        return [b.max(ends, found)]
+
+    def end_row(self, row: Sequence[Position], state: Chunks) -> None:
+        self.frame.scalars[self.op.result] = self.b.greatest_lane(state[0])
 
 
 class _Atomic(Sink):
@@ -263,6 +280,7 @@ _SINKS: dict[OpKind, type[Sink]] = {
     ops.SCAN: _RowScan,
     ops.CONCAT: _Concatenation,
     PACK: _Packing,
+    EXTENT: _Extent,
     ops.ATOMIC: _Atomic,
     ops.CAS: _Atomic,
     ops.ASSERT: _Assertion,

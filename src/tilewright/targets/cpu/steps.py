@@ -19,6 +19,8 @@ class Step:
     reads: dict[Value, bool] = field(default_factory=dict)
     # Tiles written to scratch. True for one that may overwrite such a read.
     writes: dict[Value, bool] = field(default_factory=dict)
+    # Loads, of this step or an earlier one, whose next tiles are fetched while this step computes.
+    prefetches: list[Operation] = field(default_factory=list)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -39,6 +41,7 @@ class Nest(Step):
     # Where a store goes first if it overlaps a load of the same nest; None if it needs no such check.
     staging: Value | None = None
     checked_loads: list[Operation] = field(default_factory=list)  # those that it might overlap
+    forecasts: list[Operation] = field(default_factory=list)  # the loads for which some step prefetches
 
     @property
     def size(self) -> int:
@@ -62,9 +65,13 @@ def squeeze(type: Type) -> tuple[int, ...]:
     return tuple(size for size in type.shape if size > 1) or (1,)
 
 
+def long_axes(type: Type) -> list[int]:
+    return [axis for axis, size in enumerate(type.shape) if size > 1]
+
+
 def vector_axis(type: Type) -> int:
     """The last axis that is longer than one."""
-    return max((axis for axis, size in enumerate(type.shape) if size > 1), default=len(type.shape) - 1)
+    return max(long_axes(type), default=len(type.shape) - 1)
 
 
 def mask_of(access: Operation) -> Value:
@@ -77,5 +84,5 @@ def conditions_of(access: Operation, addresses: Addresses) -> Iterator[Condition
     for axis in range(len(pointer.type.shape)):
         if stride := addresses.stride(pointer, axis):
             yield from stride.conditions
-    bounds = addresses.mask_bounds(mask, vector_axis(mask.type))
-    yield from bounds.conditions + bounds.parts
+        bounds = addresses.mask_bounds(mask, axis)
+        yield from bounds.conditions + bounds.parts

@@ -16,6 +16,7 @@ from tilewright.targets.cpu.dot import packed_address
 from tilewright.targets.cpu.frame import Frame, dense_strides
 from tilewright.targets.cpu.ops import PACK
 from tilewright.targets.cpu.scoped import Position, ScopedBuilder
+from tilewright.targets.cpu.scratch import panel_count, panel_size
 from tilewright.targets.cpu.steps import Single, vector_axis
 
 _QUAD = 4
@@ -45,8 +46,7 @@ def emit_transposition(frame: Frame, step: Single) -> None:
     if step.op.kind is PACK:
         width = min(width, step.op.attrs["width"])
         strides[-2:] = step.op.attrs["width"], 1
-        if len(shape) == 3:
-            strides[0] = shape[1] * (shape[2] + -shape[2] % step.op.attrs["width"])
+        strides[:-2] = [panel_count(result) * panel_size(result)] * (len(shape) - 2)
     order = [*(axis for axis in range(len(shape)) if axis not in (along, across)), across, along]
 
     def visit(positions: tuple[Position, ...]) -> None:

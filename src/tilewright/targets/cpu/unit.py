@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from tilewright.ir.types import Type
 
+CACHE_LINE = 64
+
 
 class VectorUnit(NamedTuple):
     name: str
