@@ -10,7 +10,7 @@ from irtext import outputs
 from tilewright.compiler.build import build_for
 from tilewright.ir.clone import clone_module
 from tilewright.options import Options
-from tilewright.runtime.cpu.loader import Library
+from tilewright.runtime.native.loader import Library
 from tilewright.targets.cpu import abi
 from tilewright.targets.cpu.target import CpuTarget
 
