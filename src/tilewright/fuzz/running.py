@@ -17,10 +17,12 @@ from unittest import mock
 import ml_dtypes
 import numpy as np
 
-from tilewright.debug.fuzz.tree import ArraySpec
+from tilewright.compiler.pipeline import optimize
 from tilewright.debug.interpreter import interpret
 from tilewright.debug.interpreter.numbers import Array
 from tilewright.errors import OutOfResources, TilewrightError
+from tilewright.fuzz.tree import ArraySpec
+from tilewright.passes.runner import Runner
 
 OPTIMIZED = "optimized"  # stands for the interpreter on the IR that the common passes leave
 TOLERANCE = 1e-5  # relative and absolute, for the arrays named `near`; all others must be equal
@@ -80,9 +82,6 @@ def _run(names: dict[str, Any], target: str) -> dict[str, Array]:
 
 
 def _interpret_optimized(compilation: Any, grid: tuple[int, ...], arguments: dict[str, Any]) -> None:
-    from tilewright.compiler.pipeline import optimize
-    from tilewright.passes.runner import Runner
-
     module = compilation.module()
     optimize(module, Runner(compilation.options))
     interpret(module, grid, [arguments[name] for name, _ in compilation.parameters])

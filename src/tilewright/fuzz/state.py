@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
-from tilewright.debug.fuzz.tree import DTYPES, F16, F32, I32, WILD, ArraySpec, Dtype, Expression, Shape, Statement
+from tilewright.fuzz.tree import DTYPES, F16, F32, I32, WILD, ArraySpec, Dtype, Expression, Shape, Statement
 
 T = TypeVar("T")
 

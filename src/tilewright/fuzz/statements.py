@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from tilewright.debug.fuzz.addresses import along, window
-from tilewright.debug.fuzz.expressions import cast, condition, dot_operand_type, expression, pointers, within
-from tilewright.debug.fuzz.state import MOST_ELEMENTS, Cursor, State, Window
-from tilewright.debug.fuzz.tree import (
+from tilewright.fuzz.addresses import along, window
+from tilewright.fuzz.expressions import cast, condition, dot_operand_type, expression, may_join_a_dot, pointers, within
+from tilewright.fuzz.state import MOST_ELEMENTS, Cursor, State, Window
+from tilewright.fuzz.tree import (
     BF16,
     F16,
     F32,
@@ -34,7 +34,7 @@ _INEXACT = ("tl.exp({0} * 0.3)", "tl.sigmoid({0} * 0.7)", "tl.log({0} * {0} + 1.
 def generate(seed: int) -> Case:
     state = State(seed)
     _define(state)
-    _fill(state, state.random.randint(1, 6))
+    _fill(state, state.pick(0, 1, 1, 1, 2, 2, 3, 5))
     for variable in state.scope.variables:
         if variable is state.scope.variables[-1] or state.chance(0.75):
             _publish(state, variable.value)
@@ -100,6 +100,7 @@ def _assign(state: State) -> None:
 def _accumulate(state: State) -> None:
     trips = state.scope.trips
     able = [v for v in state.scope.variables if v.value.dtype.kind not in ("bool", "fp8")]
+    able = [v for v in able if v.base < WILD or not may_join_a_dot(v.value.dtype, v.value.shape)]
     if able := [variable for variable in able if variable.base == WILD or variable.headroom >= 2 * trips]:
         variable = state.pick(*able)
         value = expression(state, variable.value.dtype, variable.value.shape, _depth(state))
@@ -234,7 +235,7 @@ def _loop(state: State) -> None:
             scope.trips, scope.in_loop = scope.trips * trips, False
         else:
             scope.counters.append((name, stop))
-        _fill(state, state.random.randint(1, 4))
+        _fill(state, state.pick(1, 1, 2, 2, 3))
     state.scope.statements.append(Statement(heading, limit, tuple(scope.statements)))
 
 

@@ -1,4 +1,4 @@
-"""`python -m tilewright.debug.fuzz`: check a range of seeds, or files that an earlier run wrote."""
+"""`python -m tilewright.fuzz`: check a range of seeds, or files that an earlier run wrote."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ import textwrap
 from collections import Counter
 from pathlib import Path
 
-from tilewright.debug.fuzz.running import OPTIMIZED, TOO_LARGE, Failure, check
-from tilewright.debug.fuzz.shrinking import shrink
-from tilewright.debug.fuzz.statements import generate
-from tilewright.debug.fuzz.worker import Worker
+from tilewright.fuzz.running import OPTIMIZED, TOO_LARGE, Failure, check
+from tilewright.fuzz.shrinking import shrink
+from tilewright.fuzz.statements import generate
+from tilewright.fuzz.worker import Worker
 
 
 def main(arguments: list[str] | None = None) -> int:
-    parser = argparse.ArgumentParser("python -m tilewright.debug.fuzz", description=__doc__)
+    parser = argparse.ArgumentParser("python -m tilewright.fuzz", description=__doc__)
     parser.add_argument("files", nargs="*", type=Path, help="kernels to check again, in this process")
     parser.add_argument(
         "--target", default="cpu", help=f"cpu, sim:sm_80, sim:sm_90, or {OPTIMIZED} for the passes alone"

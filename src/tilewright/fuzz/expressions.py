@@ -8,9 +8,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from tilewright.debug.fuzz.addresses import along, axis_mask, window
-from tilewright.debug.fuzz.state import MOST_ELEMENTS, Buffer, State, Window
-from tilewright.debug.fuzz.tree import (
+from tilewright.fuzz.addresses import along, axis_mask, window
+from tilewright.fuzz.state import MOST_ELEMENTS, Buffer, State, Window
+from tilewright.fuzz.tree import (
     BF16,
     BOOL,
     E4M3,
@@ -157,6 +157,11 @@ def _pair(state: State, dtype: Dtype, shape: Shape, depth: int) -> list[Expressi
     return state.random.sample([expression(state, dtype, shape, depth), _operand(state, dtype, shape, depth)], 2)
 
 
+def may_join_a_dot(dtype: Dtype, shape: Shape) -> bool:
+    """Whether an addition of this type may become part of a `dot`, which rounds in an order of its own."""
+    return dtype.is_float and len(shape) > 1
+
+
 def _arithmetic(state: State, dtype: Dtype, shape: Shape, depth: int) -> Expression | None:
     if dtype.kind in ("bool", "fp8"):
         return None
@@ -164,6 +169,8 @@ def _arithmetic(state: State, dtype: Dtype, shape: Shape, depth: int) -> Express
     symbol = state.pick("+", "+", "-", "*")
     if symbol != "*":
         bound = WILD if (symbol, dtype.kind) == ("-", "uint") else left.bound + right.bound
+        if may_join_a_dot(dtype, shape) and bound > dtype.exact:
+            left, right = left.wrap("tl.abs({0})"), right.wrap("tl.abs({0})")
     else:
         if dtype.is_float and state.fuses:
             left = within(left, dtype.exact // 8)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 
-from tilewright.debug.fuzz.tree import Case, Expression, Statement, constant
+from tilewright.fuzz.tree import Case, Expression, Statement, constant
 
 Body = tuple[Statement, ...]
 

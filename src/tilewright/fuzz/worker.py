@@ -9,7 +9,7 @@ import shutil
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from tilewright.debug.fuzz.running import Failure, check
+from tilewright.fuzz.running import Failure, check
 
 
 class Worker:

@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tilewright.debug.fuzz.state import State, Window
-from tilewright.debug.fuzz.tree import I32, Shape
+from tilewright.fuzz.state import State, Window
+from tilewright.fuzz.tree import I32, Shape
 
 
 class Index(NamedTuple):
