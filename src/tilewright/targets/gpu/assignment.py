@@ -53,6 +53,7 @@ class Assignment:
         self._form_groups()
         self._choose()
         self._settle()
+        schedule.settle(self)
 
     def home(self, value: Value) -> Layout:
         """For a derived tile or a scalar, some layout that would do."""

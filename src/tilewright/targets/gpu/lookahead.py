@@ -38,18 +38,18 @@ def early_loads(loop: Loop, loops: Loops, aliases: Aliases) -> list[Operation]:
     return [load for load in loads if all(map(is_early, _sources(loop, load.operands[:2])))]
 
 
-def feeds_dot(value: Value) -> bool:
-    """Whether the tile becomes the left or right operand of a dot, through views and elementwise operations."""
+def dot_fed_by(value: Value) -> Operation | None:
+    """A dot whose left or right operand the tile becomes, through views and elementwise operations."""
     pending, seen = [value], {value}
     while pending:
         for user, index in pending.pop().uses:
             if user.kind is ops.DOT and index < 2:
-                return True
+                return user
             passes = user.kind.is_elementwise or user.kind in (ops.RESHAPE, ops.PERMUTE, ops.SLICE)
             if passes and user.result not in seen:
                 seen.add(user.result)
                 pending.append(user.result)
-    return False
+    return None
 
 
 def _sources(loop: Loop, values: Iterable[Value]) -> Iterator[Operation | Value]:

@@ -39,19 +39,19 @@ def lower(module: Module, runner: Runner, machine: Machine, recompute: bool = Fa
         runner.step(name, module, lambda: results.append(action()))
         return results[0]
 
-    schedule = machine.schedule(module, runner)
+    schedule = machine.schedule(module, runner, recompute)
     step("pad_tiles", lambda: (pad_tiles(module), dead_code(kernel)))
     schedule.arrange()
     if not recompute:
         runner.apply(module, hoist_loads, _HOISTING_WORDS * WORD << schedule.thread_bits)
     plan = step("assign_layouts", lambda: Assignment(kernel, schedule))
-    staging = step("insert_conversions", lambda: Staging(plan, machine, recompute))
+    staging = step("insert_conversions", lambda: Staging(plan, schedule))
     shared_bytes = step("allocate_shared", lambda: allocate_shared(kernel))
     if shared_bytes <= machine.shared_limit:
         step("place_barriers", lambda: place_barriers(kernel, _private_pointers(plan)))
         step(
             "expand_to_lanes",
-            lambda: (expand(kernel, schedule, plan, staging, recompute), remove_unused_functions(module)),
+            lambda: (expand(kernel, schedule, plan, staging), remove_unused_functions(module)),
         )
     return Lowered(schedule.threads, shared_bytes, schedule.tensor_maps, schedule.conditions)
 

@@ -48,7 +48,7 @@ class Machine(Protocol):
     loads_matrices: bool  # `load_matrices` exists
     stores_matrices: bool
 
-    def schedule(self, module: Module, runner: Runner) -> Schedule:
+    def schedule(self, module: Module, runner: Runner, recompute: bool) -> Schedule:
         """The way in which this kernel's dots get their operands."""
 
     def thread_id(self, b: Builder) -> Value: ...

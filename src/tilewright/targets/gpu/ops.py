@@ -45,8 +45,11 @@ def _gives_token(op: Operation) -> str | None:
     return None if op.result.type is TOKEN else "gives a token"
 
 
-# `bytes` of shared memory, all slots together, at a multiple of `align`. Allocation sets `offset`.
-ALLOC = OpKind("gpu.alloc", 0, 1, _gives_buffer, Effect.WRITE, ("bytes", "align"), ("slots", "offset", "guarded"))
+# `bytes` of shared memory, all slots together, at a multiple of `align`. Allocation sets `offset`. The `run` of a
+# ring is the index bits of the elements that its copies need side by side.
+ALLOC = OpKind(
+    "gpu.alloc", 0, 1, _gives_buffer, Effect.WRITE, ("bytes", "align"), ("slots", "offset", "guarded", "run")
+)
 SHARED_STORE = OpKind("gpu.shared_store", 3, 0, _names_slot, Effect.WRITE)  # buffer, slot, tile
 SHARED_LOAD = OpKind("gpu.shared_load", 2, 1, _names_slot, Effect.READ)  # buffer, slot
 # buffer, slot, pointers, mask: starts a copy from global memory, with zeros where the mask is false.

@@ -11,7 +11,7 @@ the tile is read. One barrier a round both publishes the slot that has landed an
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 
 from tilewright.analysis.aliasing import Aliases
 from tilewright.analysis.alignment import Alignment
@@ -25,25 +25,24 @@ from tilewright.ir.values import Constant, Value
 from tilewright.passes.dead_code import dead_code
 from tilewright.targets.gpu import ops as gpu
 from tilewright.targets.gpu.coalescing import describe_access
-from tilewright.targets.gpu.lookahead import Lookahead, early_loads, feeds_dot
+from tilewright.targets.gpu.lookahead import Lookahead, dot_fed_by, early_loads
 from tilewright.targets.gpu.machine import WORD
 from tilewright.targets.gpu.staging import allocate
 
 
-def pipeline_loops(function: Function, num_stages: int) -> None:
-    if not any(function.ops(ops.LOOP)):
-        return
+def pipeline_loops(function: Function, num_stages: int, spared: Container[Operation] = ()) -> None:
     loops, aliases = Loops(function), Aliases(function)
-    wanted = {loop: loads for loop in loops if (loads := _wanted_loads(loop, loops, aliases, num_stages))}
-    if not wanted:
+    wanted = {
+        loop: [op for op in _wanted_loads(loop, loops, aliases, num_stages) if op not in spared] for loop in loops
+    }
+    if not any(wanted.values()):
         return
     alignment = Alignment(function)
+    accesses = {load: describe_access(load, alignment) for loads in wanted.values() for load in loads}
     for loop, loads in wanted.items():
-        accesses = {load: describe_access(load, alignment) for load in loads}
-        wanted[loop] = [load for load, access in accesses.items() if access.element_bytes << len(access.run) >= WORD]
-    for loop, loads in wanted.items():
-        if loads:
-            _pipeline(loop, loads, stages_of(loop, num_stages))
+        runs = {op: accesses[op].run for op in loads if accesses[op].element_bytes << len(accesses[op].run) >= WORD}
+        if runs := {load: run for load, run in runs.items() if load.block}:
+            _pipeline(loop, runs, stages_of(loop, num_stages))
     dead_code(function)
 
 
@@ -56,16 +55,16 @@ def _wanted_loads(loop: Loop, loops: Loops, aliases: Aliases, num_stages: int) -
     if not loop.counted or stages_of(loop, num_stages) < 2:
         return []
     takes_all = loop.counted.attrs.get("num_stages") is not None
-    return [load for load in early_loads(loop, loops, aliases) if takes_all or feeds_dot(load.result)]
+    return [load for load in early_loads(loop, loops, aliases) if takes_all or dot_fed_by(load.result)]
 
 
-def _pipeline(loop: Loop, loads: list[Operation], stages: int) -> None:
+def _pipeline(loop: Loop, runs: dict[Operation, tuple[int, ...]], stages: int) -> None:
     assert loop.counted and loop.preheader and loop.latch
+    loads = list(runs)
     ahead = Lookahead(loop, [value for load in loads for value in load.operands[:2]])
     b = Builder.before(loop.preheader.terminator)
-    rings = [
-        allocate(b, stages * load.result.type.size * load.result.type.element_bytes, slots=stages) for load in loads
-    ]
+    sizes = [load.result.type.size * load.result.type.element_bytes for load in loads]
+    rings = [allocate(b, stages * size, slots=stages, run=run) for size, run in zip(sizes, runs.values(), strict=True)]
 
     def start_round(b: Builder, state: list[Value], slot: Value) -> tuple[list[Value], Value]:
         values, exists, state = ahead.round(b, state)
@@ -93,7 +92,7 @@ def _pipeline(loop: Loop, loads: list[Operation], stages: int) -> None:
     following = b.select(b.eq(slot, stages - 1), 0, b.add(slot, 1))
     pass_on(loop, [following, slot, *state, *tokens[1:], token])
     for load, ring in zip(loads, rings, strict=True):
-        replace_load(load, lambda b: b.op(gpu.SHARED_LOAD, (ring, slot), (load.result.type,), hidden=[landed]).result)  # noqa: B023
+        replace_load(load, ring, slot, landed)
 
 
 def carry(loop: Loop, initial: Sequence[Value]) -> list[Value]:
@@ -109,13 +108,14 @@ def pass_on(loop: Loop, values: Sequence[Value]) -> None:
     loop.latch.terminator.set_operands([*loop.latch.terminator.operands, *values])
 
 
-def replace_load(load: Operation, read: Callable[[Builder], Value]) -> None:
+def replace_load(load: Operation, ring: Value, slot: Value, *tokens: Value) -> None:
     """Each dot reads the slot for itself, at the last moment and in its own layout."""
     _, mask, other = load.operands
 
     def filled(b: Builder) -> Value:
         is_zero = isinstance(other, Constant) and repr(other.value) in ("None", "0", "0.0")
-        return read(b) if is_zero else b.select(mask, read(b), other)
+        tile = b.op(gpu.SHARED_LOAD, (ring, slot), (load.result.type,), hidden=tokens).result
+        return tile if is_zero else b.select(mask, tile, other)
 
     def serve(value: Value, make: Callable[[Builder], Value]) -> None:
         for user, index in list(value.uses):
@@ -125,6 +125,7 @@ def replace_load(load: Operation, read: Callable[[Builder], Value]) -> None:
                 serve(user.result, lambda b, view=user: b.value(view.kind, [make(b)], view.result.type, **view.attrs))  # type: ignore[misc]
 
     serve(load.result, filled)
-    operands = load.operands
-    load.replace_with(filled(Builder.before(load)))
-    erase_unused(operands)
+    erase_unused(result for user in load.result.users for result in user.results)
+    if load.block and load.result.uses:
+        load.result.replace_all_uses_with(filled(Builder.before(load)))
+    erase_unused([load.result])

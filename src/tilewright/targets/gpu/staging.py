@@ -22,18 +22,19 @@ from tilewright.targets.gpu import ops as gpu
 from tilewright.targets.gpu.assignment import Assignment
 from tilewright.targets.gpu.exchanges import Exchange, Level, plan_exchange, plan_reduction, plan_scan, stays_in_warps
 from tilewright.targets.gpu.layout import Layout
-from tilewright.targets.gpu.machine import BANK_ROW, WIDEST_ACCESS, WORD, Machine
-from tilewright.targets.gpu.swizzles import Side, Swizzle, design_swizzle
+from tilewright.targets.gpu.machine import BANK_ROW, WIDEST_ACCESS, WORD
+from tilewright.targets.gpu.schedule import Schedule
+from tilewright.targets.gpu.swizzles import Side, design_swizzle
 
 _MOST_KEPT_WORDS = 32  # of a dot's operand, in each thread, that stay in registers throughout a loop
 
 
 class Staging:
-    def __init__(self, plan: Assignment, machine: Machine, recompute: bool) -> None:
+    def __init__(self, plan: Assignment, schedule: Schedule) -> None:
         self.exchanges: dict[Operation, Exchange] = {}
         self.scans: dict[Operation, list[Level]] = {}
-        self.swizzles: dict[Value, Swizzle] = {}
-        self._plan, self._machine, self._recompute = plan, machine, recompute
+        self.swizzles = schedule.swizzles
+        self._plan, self._machine, self._recompute = plan, schedule.machine, schedule.recompute
         self._versions: dict[tuple[Value, tuple[int, ...]], list[Value]] = {}
         self._traced: set[tuple[Value, tuple[int, ...]]] = set()
         for op in plan.ops:
@@ -144,7 +145,7 @@ class Staging:
         return self.exchanges[op].offsets[-1]
 
 
-def allocate(b: Builder, size: int, **attrs: int) -> Value:
+def allocate(b: Builder, size: int, **attrs: object) -> Value:
     alignment = max(min(size & -size, BANK_ROW), WIDEST_ACCESS)
     return b.op(gpu.ALLOC, (), (gpu.BUFFER,), **{"bytes": size, "align": alignment} | attrs).result
 

@@ -38,8 +38,12 @@ class NvidiaMachine:
         self.number, self.shared_limit, self.hopper = number, shared_limit, hopper
         self.stores_matrices = number >= 90
 
-    def schedule(self, module: Module, runner: Runner) -> Schedule:
-        return Schedule(self, module, runner)
+    def schedule(self, module: Module, runner: Runner, recompute: bool) -> Schedule:
+        if self.hopper and runner.options.num_warps >= 4 and any(module.kernel.ops(ops.DOT)):
+            from tilewright.targets.nvidia.hopper.schedule import HopperSchedule
+
+            return HopperSchedule(self, module, runner, recompute)
+        return Schedule(self, module, runner, recompute)
 
     def thread_id(self, b: Builder) -> Value:
         return b.value(ops.EXTERN, (), I32, name="llvm.nvvm.read.ptx.sreg.tid.x", pure=True)

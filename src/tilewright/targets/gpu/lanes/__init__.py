@@ -13,5 +13,5 @@ _HANDLERS = dots.HANDLERS | elementwise.HANDLERS | memory.HANDLERS | moves.HANDL
 _HANDLERS |= shared.HANDLERS
 
 
-def expand(function: Function, schedule: Schedule, plan: Assignment, staging: Staging, recompute: bool) -> None:
-    Expansion(function, schedule, plan, staging, recompute).run(_HANDLERS | schedule.handlers, elementwise.compute)
+def expand(function: Function, schedule: Schedule, plan: Assignment, staging: Staging) -> None:
+    Expansion(function, schedule, plan, staging).run(_HANDLERS | schedule.handlers, elementwise.compute)

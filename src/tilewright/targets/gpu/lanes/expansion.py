@@ -51,16 +51,14 @@ class Deferred(Registers):
 
 
 class Expansion:
-    def __init__(
-        self, function: Function, schedule: Schedule, plan: Assignment, staging: Staging, recompute: bool
-    ) -> None:
+    def __init__(self, function: Function, schedule: Schedule, plan: Assignment, staging: Staging) -> None:
         self.function, self.schedule, self.machine = function, schedule, schedule.machine
         self.plan, self.staging = plan, staging
         self.held: dict[Value, Registers] = {}
         self.unread: list[Value] = []  # deferred reads of shared memory, which only dots and views may pass
         self.b = Builder(function.entry, function.entry.first)
         self.thread = self.machine.thread_id(self.b)
-        self._hoists = not recompute
+        self._hoists = not schedule.recompute
         self._loops: list[Loop] = []  # around the current operation, outermost first
         self._memos: dict[Block, dict[Any, Any]] = {}
         self._memo: dict[Any, Any] = {}
@@ -81,7 +79,7 @@ class Expansion:
                     doomed.append(op)
                     continue
                 self.b = Builder.before(op)
-                is_expanded = op in self.plan.work or op in self.plan.dots or op.kind.name.startswith("gpu.")
+                is_expanded = op in self.plan.work or op in self.plan.dots or "." in op.kind.name
                 if self.unread and not _may_pass_reads(op, is_expanded):
                     self._finish_reads()
                 if op.kind is ops.JUMP:

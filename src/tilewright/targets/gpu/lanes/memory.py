@@ -9,7 +9,7 @@ from tilewright.analysis.index_bits import span
 from tilewright.ir import ops
 from tilewright.ir.graph import Operation
 from tilewright.ir.kinds import OpKind
-from tilewright.ir.types import I1, I32
+from tilewright.ir.types import I1
 from tilewright.ir.values import Constant, Value, literal
 from tilewright.targets.gpu import ops as gpu
 from tilewright.targets.gpu.coalescing import pointer_and_mask
@@ -136,28 +136,33 @@ def _copy(x: Expansion, op: Operation) -> None:
     x.b.choose(holds, by_owners, lambda: copy_slowly(x, *op.operands[2:], layout, region), likely=True)
 
 
-def copy_slowly(x: Expansion, pointer: Value, mask: Value, layout: Layout, region: Region) -> None:
+def copy_slowly(
+    x: Expansion, pointer: Value, mask: Value, layout: Layout, region: Region, outward: bool = False
+) -> None:
     """Element by element. Derived addresses allow a loop, whose counter extends the thread's number."""
-    derived, type = x.plan.derived, pointer.type.pointee
-    is_rolled = not any(derived.is_held(tile) or derived.has_leaves(tile) for tile in (pointer, mask))
+    b, derived, type = x.b, x.plan.derived, pointer.type.pointee
 
     def move(thread: Value, threads: tuple[int, ...], indices: list[int]) -> None:
         with x.aside(thread):
             columns = [x.scalars(tile, threads, indices) for tile in (pointer, mask)]
             for index, address, is_live in zip(indices, *columns, strict=True):
-                value = x.b.load(address, is_live, Constant(type, 0))
-                base, offset = region.address(x, threads, index)
-                x.b.store(pointing_at(x, x.b.addptr(base, offset), type), value, x.is_owner(layout))
+                place = pointing_at(x, b.addptr(*region.address(x, threads, index)), type)
+                if outward:
+                    b.store(address, b.load(place), b.and_(is_live, x.is_owner(layout)))
+                else:
+                    b.store(place, b.load(address, is_live), x.is_owner(layout))
 
-    def one_round(counter: Value) -> list[Value]:
-        own = x.b.and_(x.thread, (1 << len(layout.threads)) - 1)
-        move(x.b.or_(own, x.b.shl(counter, len(layout.threads))), (*layout.threads, *layout.registers), [0])
-        return [x.b.add(counter, 1)]
+    def one_round(thread: Value) -> list[Value]:
+        move(thread, (*layout.threads, *layout.registers), [0])
+        return [b.add(thread, count)]
 
-    if is_rolled:
-        x.b.loop_while([Constant(I32, 0)], lambda counter: x.b.lt(counter, 1 << len(layout.registers)), one_round)
-    else:
+    count = 1 << len(layout.threads)
+    if any(derived.is_held(tile) or derived.has_leaves(tile) for tile in (pointer, mask)):
         move(x.thread, layout.threads, layout.indices)
+    else:
+        b.loop_while(
+            [b.and_(x.thread, count - 1)], lambda thread: b.lt(thread, count << len(layout.registers)), one_round
+        )
 
 
 HANDLERS: dict[OpKind, Handler] = {

@@ -1,0 +1,153 @@
+"""Turns dots into `wgmma`, which reads its operands from shared memory, or the left one from registers.
+
+An operand that a ring already holds is read in place. Only halves can be transposed on the way, so a dot whose right
+operand lies in a ring the wrong way round stays with `mma.sync`.
+
+    dot (shared_load %s, %i), %b, %c      ->      shared_store %t, 0, %b; multiply undef, undef, %c, 1, %s, %i, %t, 0
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from tilewright.analysis.index_bits import log2
+from tilewright.ir import ops
+from tilewright.ir.builder import Builder
+from tilewright.ir.cfg import walk_ops
+from tilewright.ir.edit import erase_unused
+from tilewright.ir.graph import Function, Operation
+from tilewright.ir.loops import Loops
+from tilewright.ir.match import made_by
+from tilewright.ir.types import I1, I32
+from tilewright.ir.values import Constant, Value
+from tilewright.targets.gpu import ops as gpu
+from tilewright.targets.gpu.dots import DotPlan, instruction_for, named_bits, place
+from tilewright.targets.gpu.staging import allocate
+from tilewright.targets.nvidia.hopper import ops as hopper
+from tilewright.targets.nvidia.hopper.panels import ALIGNMENT, Panels, panels_along
+from tilewright.targets.nvidia.hopper.roles import WARPGROUP
+
+if TYPE_CHECKING:
+    from tilewright.targets.nvidia.hopper.schedule import HopperSchedule
+
+ROWS = 64  # of one instruction
+_LEAST_COLUMNS = 16  # for a warpgroup that shares the columns with another
+
+
+class _Source(NamedTuple):
+    buffer: Value
+    slot: Value
+    inner: int  # in the operand's own axes
+    tokens: tuple[Value, ...] = ()
+
+
+def suits_wgmma(dot: Operation, schedule: HopperSchedule) -> bool:
+    shape = dot.result.type.shape
+    return len(shape) == 2 and shape[0] >= ROWS and instruction_for(dot, schedule.machine) is not None
+
+
+def form_multiplies(kernel: Function, schedule: HopperSchedule) -> None:
+    loops = Loops(kernel)
+    stored: dict[tuple[Value, int], Value] = {}
+    for dot in walk_ops(kernel, ops.DOT):
+        if not suits_wgmma(dot, schedule):
+            continue
+        right = _in_ring(dot, 1, schedule)
+        if right is None and made_by(_under_views(dot.operands[1])[0], gpu.SHARED_LOAD):
+            continue
+        left = _in_ring(dot, 0, schedule)
+        if left is None and not _stays_in_registers(dot, loops):
+            left = _stored(dot, 0, stored, loops, schedule)
+        sources = left, right or _stored(dot, 1, stored, loops, schedule)
+        operands = [
+            Constant(tile.type, None) if source else tile for tile, source in zip(dot.operands, sources, strict=False)
+        ]
+        operands += [dot.operands[2], Constant(I1, 1), *(value for each in sources if each for value in each[:2])]
+        tokens = list(dict.fromkeys(token for each in sources if each for token in each.tokens))
+        inner = tuple(source and source.inner for source in sources)
+        unused = dot.operands
+        dot.replace_with(
+            Builder.before(dot).op(hopper.MULTIPLY, operands, [dot.result.type], hidden=tokens, inner=inner).result
+        )
+        erase_unused(unused)
+
+
+def plan_multiply(op: Operation, schedule: HopperSchedule) -> DotPlan:
+    """A warp has 16 rows, as for `mma.sync`. Warpgroups share out the rows, and then the columns."""
+    bits, (a, b, c) = named_bits(op), (operand.type for operand in op.operands[:3])
+    instruction = schedule.machine.matrix_instruction(a.element, b.element, c.element)
+    assert instruction is not None
+    rows = [f"m{k}" for k in range(log2(ROWS // WARPGROUP), log2(c.shape[0]))]
+    columns = [f"n{k}" for k in reversed(range(log2(_LEAST_COLUMNS), log2(c.shape[1])))]
+    count = schedule.thread_bits - schedule.machine.lane_bits
+    warps = [*rows, *columns, *[""] * count][:count]
+    fragments = instruction.a, instruction.b, instruction.c
+    left, right, total = (place(fragment, warps, named) for fragment, named in zip(fragments, bits, strict=True))
+    return DotPlan(instruction, (left, right, total), bits)
+
+
+def _under_views(operand: Value) -> tuple[Value, list[int]]:
+    """The tile that a matrix is a transposition or a squeezing of, and its axis for each of the matrix's."""
+    axes = [0, 1]
+    while op := made_by(operand, ops.PERMUTE, ops.RESHAPE):
+        old, new = op.operands[0].type.shape, operand.type.shape
+        if op.kind is ops.PERMUTE:
+            axes = [op.attrs["order"][axis] for axis in axes]
+        elif [size for size in old if size > 1] == [size for size in new if size > 1]:
+            long = [axis for axis, size in enumerate(old) if size > 1]
+            axes = long if axes[0] < axes[1] else long[::-1]
+        else:
+            break
+        operand = op.operands[0]
+    return operand, axes
+
+
+def _is_readable(dot: Operation, side: int, inner: int) -> bool:
+    tile = dot.operands[side].type
+    return (inner == 1 - side or tile.bits == 16) and Panels(tile, inner).is_possible
+
+
+def _in_ring(dot: Operation, side: int, schedule: HopperSchedule) -> _Source | None:
+    tile, axes = _under_views(dot.operands[side])
+    if not (load := made_by(tile, gpu.SHARED_LOAD)):
+        return None
+    ring, slot = load.operands
+    assert ring.op is not None
+    panels = panels_along(tile.type, ring.op.attrs["run"])
+    if panels is None or not _is_readable(dot, side, axes.index(panels.inner)):
+        return None
+    ring.op.attrs["align"], schedule.swizzles[ring] = ALIGNMENT, panels.swizzle
+    return _Source(ring, slot, axes.index(panels.inner), tuple(load.hidden))
+
+
+def _stays_in_registers(dot: Operation, loops: Loops) -> bool:
+    """A left operand that was just computed, or that a ring has the wrong way round."""
+    assert dot.block is not None
+    operand, loop = dot.operands[0], loops.innermost(dot.block)
+    tile, axes = _under_views(operand)
+    if made_by(tile, gpu.SHARED_LOAD):
+        return True
+    return not (made_by(tile, ops.LOAD) or axes[0] > axes[1] or (loop and loop.is_invariant(operand)))
+
+
+def _stored(
+    dot: Operation, side: int, stored: dict[tuple[Value, int], Value], loops: Loops, schedule: HopperSchedule
+) -> _Source:
+    """A tile from an earlier block is stored there, once for all its dots, unless that block repeats without them."""
+    tile, axes = _under_views(dot.operands[side])
+    likely = axes.index(max(axes))
+    inner = likely if _is_readable(dot, side, likely) else 1 - side
+    key, slot, b = (tile, axes[inner]), Constant(I32, 0), Builder.before(dot)
+    home = tile.block if tile.op else None
+    loop = loops.innermost(home) if home else None
+    is_shared = home is not None and (loop is None or dot.block in loop)
+    if not is_shared or key not in stored:
+        if home and is_shared and home is not dot.block:
+            b.move_to(home, home.terminator)
+        buffer = allocate(b, tile.type.size * tile.type.element_bytes, align=ALIGNMENT)
+        schedule.swizzles[buffer] = Panels(tile.type, axes[inner]).swizzle
+        b.op(gpu.SHARED_STORE, (buffer, slot, tile))
+        if not is_shared:
+            return _Source(buffer, slot, inner)
+        stored[key] = buffer
+    return _Source(stored[key], slot, inner)

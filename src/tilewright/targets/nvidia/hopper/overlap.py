@@ -1,0 +1,184 @@
+"""Decides how long each multiply stays in flight, and gives slots back to the producer as soon as they are read.
+
+A multiply is awaited just before its result is first used. Two kinds of loop do better. Where accumulators only go
+round, as in a GEMM, each round waits for the round before. Where the last multiply needs work on the result of the
+first, as in attention, it is put off to the next round, so that the tensor cores run it during that round's softmax:
+
+    s = q @ k[i]; await s; p = f(s)               s = q @ k[i]; o = p @ v[i - 1] + o if i > 0
+    o = p @ v[i] + g(o, s); await o        ->     await s; p = f(s); await o; o = g(o, s)
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tilewright.analysis.index_bits import VIEWS
+from tilewright.ir import ops
+from tilewright.ir.builder import Builder
+from tilewright.ir.graph import Block, Function, Operation
+from tilewright.ir.loops import Loop, Loops
+from tilewright.ir.match import made_by
+from tilewright.ir.types import I1, I32
+from tilewright.ir.values import Constant, Value, literal
+from tilewright.targets.gpu import ops as gpu
+from tilewright.targets.gpu.pipelining import carry, pass_on
+from tilewright.targets.nvidia.hopper import ops as hopper
+
+
+class _Loan(NamedTuple):
+    """A slot that must be released, if the condition holds, after its last use in the block."""
+
+    channel: Value
+    slot: Value
+    condition: Value
+    block: Block
+
+
+def overlap_multiplies(kernel: Function, may_defer: bool) -> dict[Value, Operation]:
+    """Gives the values that are in flight or just awaited, each with the multiply whose layout it must have."""
+    overlap = _Overlap()
+    loops = Loops(kernel)
+    for acquire in kernel.ops(hopper.ACQUIRE):
+        assert acquire.block is not None
+        loop, users = loops.innermost(acquire.block), set(acquire.result.users)
+        assert loop is not None and loop.latch is not None
+        is_local = all(user.block is acquire.block for user in users)
+        if is_local and users:
+            acquire.move_before(next(op for op in acquire.block.ops if op in users))
+        block = acquire.block if is_local else loop.latch
+        overlap.loans[acquire.result] = [_Loan(acquire.operands[0], acquire.result, Constant(I1, 1), block)]
+    for loop in loops:
+        if loop.counted and loop.preheader and loop.latch and len(loop.blocks) == 2 and len(loop.exits) == 1:
+            overlap.across_rounds(loop, may_defer)
+    for multiply in kernel.ops(hopper.MULTIPLY):
+        if multiply not in overlap.awaited:
+            overlap.await_before_use(multiply)
+    for loan in (loan for loans in overlap.loans.values() for loan in loans):
+        _release(loan)
+    return overlap.pinned
+
+
+class _Overlap:
+    def __init__(self) -> None:
+        self.loans: dict[Value, list[_Loan]] = {}  # by the slot that was acquired
+        self.awaited: set[Operation] = set()
+        self.pinned: dict[Value, Operation] = {}
+
+    def await_before_use(self, multiply: Operation) -> None:
+        users, anchor, later = set(multiply.result.users), multiply.next, 0
+        while anchor and anchor not in users and not anchor.kind.is_terminator:
+            later += anchor.kind is hopper.MULTIPLY
+            anchor = anchor.next
+        assert anchor is not None and anchor.block is not None
+        b = Builder(anchor.block, anchor, multiply.location)
+        self._await(b, multiply.result, list(multiply.result.uses), multiply, multiply.operands[4:], later)
+
+    def _await(
+        self,
+        b: Builder,
+        tile: Value,
+        uses: list[tuple[Operation, int]],
+        multiply: Operation,
+        read: list[Value],
+        pending: int,
+    ) -> None:
+        done = b.op(hopper.AWAIT, [tile, *read], [tile.type], hidden=multiply.hidden, pending=pending).result
+        for user, index in uses:
+            user.set_operand(index, done)
+        self.pinned[tile] = self.pinned[done] = multiply
+
+    def across_rounds(self, loop: Loop, may_defer: bool) -> None:
+        assert loop.latch is not None
+        multiplies = [op for op in loop.latch.ops if op.kind is hopper.MULTIPLY]
+        if not multiplies:
+            return
+        if all(_only_goes_round(op, loop) and self._reads_steadily(op, multiplies, loop) for op in multiplies):
+            self._keep_in_flight(loop, multiplies)
+        elif may_defer and len(multiplies) > 1 and (total := _carried_as(multiplies[-1], loop)):
+            body, last = loop.latch.ops, multiplies[-1]
+            too_early = body[: body.index(multiplies[0]) + 1] + loop.header.ops
+            if self._reads_steadily(last, [last], loop) and not any(user in too_early for user in total.users):
+                self._defer(loop, last, total, multiplies[0])
+
+    def _reads_steadily(self, multiply: Operation, together: list[Operation], loop: Loop) -> bool:
+        """Whether what it reads in shared memory can be kept as it is for a round longer."""
+        places = zip(multiply.operands[4::2], multiply.operands[5::2], strict=True)
+        return all(
+            all(user in together for user in slot.users)
+            if slot in self.loans
+            else literal(slot) is not None and loop.is_invariant(buffer)
+            for buffer, slot in places
+        )
+
+    def _one_round_late(
+        self, loop: Loop, multiplies: list[Operation]
+    ) -> tuple[Builder, dict[Value, Value], Value, Value]:
+        """Gives a builder after the loop, each slot's value a round ago, and the tests that there was such a round."""
+        assert loop.counted and loop.latch
+        counter, after = loop.counted.operands[0], loop.header.function.add_block("drain")
+        b = Builder(after, location=multiplies[0].location)
+        b.move_to(after, b.jump(loop.counted.successors[1]))
+        loop.counted.set_successor(1, after)
+        inside, outside = Builder(loop.latch, loop.latch.first, b.location).ne(counter, 0), b.ne(counter, 0)
+        slots = list(dict.fromkeys(slot for op in multiplies for slot in op.operands[5::2] if slot in self.loans))
+        previous = dict(zip(slots, carry(loop, [Constant(I32, 0)] * len(slots)), strict=True))
+        pass_on(loop, slots)
+        for slot, old in previous.items():
+            channel = self.loans[slot][0].channel
+            self.loans[slot] = [_Loan(channel, old, inside, loop.latch), _Loan(channel, old, outside, after)]
+        return b, previous, inside, outside
+
+    def _keep_in_flight(self, loop: Loop, multiplies: list[Operation]) -> None:
+        assert loop.latch is not None
+        after, previous, _, _ = self._one_round_late(loop, multiplies)
+        read = {op: [previous.get(value, value) for value in op.operands[4:]] for op in multiplies}
+        b = Builder(loop.latch, multiplies[-1].next, multiplies[-1].location)
+        b.op(hopper.AWAIT, [value for values in read.values() for value in values], pending=len(multiplies))
+        for op in multiplies:
+            total = op.operands[2]
+            self._await(after, total, [use for use in total.uses if use[0] is not op], op, read[op], 0)
+        self.awaited.update(multiplies)
+
+    def _defer(self, loop: Loop, multiply: Operation, total: Value, first: Operation) -> None:
+        assert loop.latch is not None
+        after, previous, inside, outside = self._one_round_late(loop, [multiply])
+        left, right, start, _, *read = multiply.operands
+        if not loop.is_invariant(left):
+            # The operand is made last, once the registers of the one before it are free.
+            if (cast := made_by(left, ops.CAST)) and len(left.uses) == 1:
+                cast.move_before(loop.latch.terminator)
+            pass_on(loop, [left])
+            (left,) = carry(loop, [Constant(left.type, 0)])
+        uses, read = list(total.uses), [previous.get(value, value) for value in read]
+        late = [
+            b.op(hopper.MULTIPLY, [left, right, total, exists, *read], [total.type], **multiply.attrs).result
+            for b, exists in ((Builder(loop.latch, first.next, multiply.location), inside), (after, outside))
+        ]
+        for user, index in uses:
+            user.set_operand(index, late[user.block not in loop])
+        multiply.replace_with(late[0] if start is total else start)
+
+
+def _carried_as(multiply: Operation, loop: Loop) -> Value | None:
+    """The loop's argument that the result becomes, if it has no other use."""
+    assert loop.latch is not None
+    uses = list(multiply.result.uses)
+    return loop.header.arguments[uses[0][1]] if len(uses) == 1 and uses[0][0] is loop.latch.terminator else None
+
+
+def _only_goes_round(multiply: Operation, loop: Loop) -> bool:
+    """A left operand in registers would be overwritten by the next round's."""
+    total = multiply.operands[2]
+    is_alone = sum(user.block in loop for user, _ in total.uses) == 1
+    return _carried_as(multiply, loop) is total and is_alone and multiply.attrs["inner"][0] is not None
+
+
+def _release(loan: _Loan) -> None:
+    users = {user for user in loan.slot.users if user.kind is not ops.JUMP}
+    last = next((op for op in reversed(loan.block.ops) if op in users), None)
+    is_elsewhere = made_by(loan.slot, hopper.ACQUIRE) and any(user.block is not loan.block for user in users)
+    anchor = loan.block.terminator if last is None or is_elsewhere else last.next
+    # A dot reads its operands' registers as it goes.
+    while last and last.kind is gpu.SHARED_LOAD and anchor and anchor.kind in (*VIEWS, gpu.SHARED_LOAD, ops.DOT):
+        anchor = anchor.next
+    Builder(loan.block, anchor, anchor and anchor.location).op(hopper.RELEASE, loan[:3])

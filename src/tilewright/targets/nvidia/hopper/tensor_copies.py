@@ -1,0 +1,182 @@
+"""Gives the copy engine the loads that feed `wgmma` in a loop, and the stores of their results.
+
+Loads that the same dot uses first share a channel. Loops that follow one another share channels of the same shape, so
+the producer fills them straight across the gap.
+
+    loop { %a = load %p; %b = load %q      ->      loop { fetch %channel, %ring_a, box(%p), %ring_b, box(%q)
+           dot %a, %b ... }                               %slot = acquire %channel
+                                                          dot (shared_load %ring_a, %slot), ... }
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import TYPE_CHECKING, NamedTuple
+
+from tilewright.analysis.aliasing import Aliases
+from tilewright.analysis.alignment import Alignment
+from tilewright.analysis.index_bits import axis_bits
+from tilewright.ir import ops
+from tilewright.ir.builder import Builder
+from tilewright.ir.graph import Function, Operation
+from tilewright.ir.kinds import Effect
+from tilewright.ir.loops import Loops
+from tilewright.ir.types import I32
+from tilewright.ir.values import Constant, Value
+from tilewright.targets.gpu import ops as gpu
+from tilewright.targets.gpu.coalescing import describe_access, pointer_and_mask
+from tilewright.targets.gpu.lookahead import dot_fed_by, early_loads
+from tilewright.targets.gpu.machine import WIDEST_ACCESS
+from tilewright.targets.gpu.pipelining import replace_load, stages_of
+from tilewright.targets.gpu.staging import allocate
+from tilewright.targets.nvidia.hopper import ops as hopper
+from tilewright.targets.nvidia.hopper.boxes import find_box
+from tilewright.targets.nvidia.hopper.multiplies import suits_wgmma
+from tilewright.targets.nvidia.hopper.panels import ALIGNMENT, Panels, panels_along
+from tilewright.targets.nvidia.hopper.roles import can_run_ahead, leading_to, register_budget, split_roles
+from tilewright.targets.nvidia.hopper.wraps import reaches_only_masked_stores
+from tilewright.targets.nvidia.tensor_maps import TENSOR_MAP
+
+if TYPE_CHECKING:
+    from tilewright.targets.nvidia.hopper.schedule import HopperSchedule
+
+MBARRIER_BYTES = 8
+_SMALLEST_STORE = 4096  # bytes
+
+
+class Copy(NamedTuple):
+    panels: Panels
+    stages: int = 1
+    dot: Operation | None = None  # that a load feeds
+
+
+def choose_copies(kernel: Function, schedule: HopperSchedule) -> dict[Operation, Copy]:
+    loops, aliases, alignment = Loops(kernel), Aliases(kernel), Alignment(kernel)
+    chosen: dict[Operation, Copy] = {}
+    for loop in loops:
+        stages = stages_of(loop, schedule.runner.options.num_stages)
+        if stages < 2 or not any(op.kind is ops.DOT and suits_wgmma(op, schedule) for op in loop.ops()):
+            continue
+        for load in early_loads(loop, loops, aliases):
+            if not (dot := dot_fed_by(load.result)):
+                continue
+            found = _panels_for(load, alignment, loops)
+            if isinstance(found, Panels) and not can_run_ahead(load, aliases):
+                found = "a producer cannot run ahead to it"
+            if isinstance(found, Panels):
+                chosen[load] = Copy(found, stages, dot)
+            schedule.note("copy engine", load, "loads by TMA" if load in chosen else f"no TMA: {found}")
+    room = sum(copy.stages * _bytes(copy.panels) for copy in chosen.values())
+    for store in kernel.ops(ops.STORE) if chosen else ():
+        tile = store.operands[1].type
+        is_worthwhile = _SMALLEST_STORE <= tile.size * tile.element_bytes <= room and _is_last_word(store, aliases)
+        if is_worthwhile and isinstance(found := _panels_for(store, alignment, loops), Panels):
+            chosen[store] = Copy(found)
+            schedule.note("copy engine", store, "stores by TMA")
+    return chosen
+
+
+def tensor_copies(kernel: Function, chosen: dict[Operation, Copy], schedule: HopperSchedule) -> None:
+    loops, first = Loops(kernel), kernel.entry.first
+    assert first is not None
+    groups: dict[Operation, list[Operation]] = {}
+    for access, copy in chosen.items():
+        if access.block and copy.dot:
+            groups.setdefault(copy.dot, []).append(access)
+        elif access.block:
+            _send(access, copy.panels, loops, schedule)
+    first = Builder(kernel.entry, kernel.entry.first, first.location).op(ops.BARRIER)  # marks the end of the buffers
+    channels: dict[object, list[Value]] = {}
+    taken: Counter[object] = Counter()
+    for loads in groups.values():
+        copies = [chosen[load] for load in loads]
+        assert loads[0].block is not None
+        shape = tuple(copy[:2] for copy in copies)
+        taken[loops.innermost(loads[0].block), shape] += 1
+        key = shape, taken[loops.innermost(loads[0].block), shape]
+        if key not in channels:
+            channels[key] = _new_channel(Builder.before(first), copies, schedule)
+        _fetch(loads, copies, channels[key], loops, schedule)
+    warps = schedule.runner.options.num_warps
+    # What stays in registers in the loop that needs most: its accumulators.
+    accumulators = max(sum(op.result.type.size for op in loop.ops() if op.kind is ops.DOT) for loop in loops)
+    budget = None if schedule.runner.options.maxnreg else register_budget(warps, accumulators >> schedule.thread_bits)
+    split_roles(kernel, first, [channel for channel, *_ in channels.values()], warps, budget)
+    first.erase()
+    schedule.add_producer(budget)
+
+
+def _bytes(panels: Panels) -> int:
+    return panels.tile.size * panels.tile.element_bytes
+
+
+def _panels_for(access: Operation, alignment: Alignment, loops: Loops) -> Panels | str:
+    """Or else the reason why there are none."""
+    described, tile = describe_access(access, alignment), access.operands[2 if access.kind is ops.LOAD else 1].type
+    if described.element_bytes << len(described.run) < WIDEST_ACCESS or tile.is_pointer:
+        return "its rows and bounds are not known to be multiples of 16 bytes"
+    if not (panels := panels_along(tile, described.run)):
+        return "it is not a matrix of at least 8 rows of 32 bytes"
+    if not (box := find_box(access, panels, loops)):
+        return "it is not a strided window, with bounds for a mask, on an argument of the kernel"
+    for axis, _, _, wrap in box.wraps:
+        assert axis is not None and wrap is not None
+        if access.kind is ops.STORE or not reaches_only_masked_stores(access.result, axis, *wrap, loops.dominators):
+            return "its indices wrap around, and what they then read may be used"
+    return panels
+
+
+def _is_last_word(store: Operation, aliases: Aliases) -> bool:
+    """Whether the engine may finish the store at any time: nothing else writes its memory, or comes back to it."""
+    assert store.block is not None
+    region, before = aliases.regions(store.operands[0]), leading_to(store.block.predecessors)
+    later = store.block.ops[store.block.ops.index(store) + 1 :]
+    for block in store.block.function.blocks:
+        if any(aliases.written_by(op) & region for op in block.ops if op is not store and op.kind is not ops.ASSERT):
+            return False
+        if block is not store.block and block not in before:
+            later += block.ops
+    is_read_again = any(op.effects is Effect.READ and aliases.touched_by(op) & region for op in later)
+    return store.block not in before and not is_read_again and not store.attrs.get("volatile")
+
+
+def _new_channel(b: Builder, copies: list[Copy], schedule: HopperSchedule) -> list[Value]:
+    stages = copies[0].stages
+    buffers = [allocate(b, 2 * stages * MBARRIER_BYTES, slots=stages, guarded=True)]
+    for panels, *_ in copies:
+        run = tuple(axis_bits(panels.tile.shape, panels.inner))
+        buffers.append(allocate(b, stages * _bytes(panels), slots=stages, align=ALIGNMENT, run=run))
+        schedule.swizzles[buffers[-1]] = panels.swizzle
+    return buffers
+
+
+def _box_operands(access: Operation, panels: Panels, loops: Loops, schedule: HopperSchedule) -> list[Value]:
+    box, entry = find_box(access, panels, loops), schedule.module.kernel.entry
+    assert box is not None
+    if box.map not in schedule.tensor_maps:
+        schedule.tensor_maps.append(box.map)
+        entry.add_argument(TENSOR_MAP, "tensor_map")
+    parameter = entry.arguments[schedule.tensor_maps.index(box.map) - len(schedule.tensor_maps)]
+    return [box.is_usable, parameter, *box.coordinates, *pointer_and_mask(access)]
+
+
+def _fetch(
+    loads: list[Operation], copies: list[Copy], buffers: list[Value], loops: Loops, schedule: HopperSchedule
+) -> None:
+    channel, *rings = buffers
+    operands = [channel]
+    for load, copy, ring in zip(loads, copies, rings, strict=True):
+        operands += [ring, *_box_operands(load, copy.panels, loops, schedule)]
+    Builder.before(loads[-1]).op(hopper.FETCH, operands, inner=tuple(copy.panels.inner for copy in copies))
+    slot = Builder.before(loads[0]).op(hopper.ACQUIRE, [channel], [I32]).result
+    for load, ring in zip(loads, rings, strict=True):
+        replace_load(load, ring, slot)
+
+
+def _send(store: Operation, panels: Panels, loops: Loops, schedule: HopperSchedule) -> None:
+    box, b, slot = _box_operands(store, panels, loops, schedule), Builder.before(store), Constant(I32, 0)
+    buffer = allocate(b, _bytes(panels), align=ALIGNMENT)
+    schedule.swizzles[buffer] = panels.swizzle
+    b.op(gpu.SHARED_STORE, (buffer, slot, store.operands[1]))
+    b.op(hopper.SEND, (buffer, slot, *box), inner=panels.inner)
+    store.erase()
