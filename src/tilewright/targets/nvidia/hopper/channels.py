@@ -50,16 +50,22 @@ class Channels:
 
     def _start(self, x: Expansion, op: Operation) -> None:
         b, consumers = x.b, 1 << x.schedule.thread_bits - x.machine.lane_bits
-        is_first = b.eq(x.thread, 0)
         for channel in op.operands:
-            self._places[channel] = [b.op(ops.ALLOCA, (), [PointerType(I32, "local")], count=1).result for _ in "sp"]
+            self._places[channel] = [
+                b.op(ops.ALLOCA, (), [PointerType(I32, "local")], count=1).result for _ in range(2)
+            ]
             for variable in self._places[channel]:
                 b.store(variable, Constant(I32, 0))
-            for slot in range(_slots(channel)):
-                for which, count in ((_FULL, 1), (_EMPTY, consumers)):
-                    barrier = _mbarrier(x, channel, Constant(I32, slot), which)
-                    ptx(b, f"@$1 mbarrier.init.shared::cta.b64 [$0], {count};", "r,b", [barrier, is_first])
-        fence_proxy(x)
+
+        def set_up() -> None:
+            with x.aside():
+                for channel, slot in ((channel, slot) for channel in op.operands for slot in range(_slots(channel))):
+                    for which, count in ((_FULL, 1), (_EMPTY, consumers)):
+                        barrier = _mbarrier(x, channel, Constant(I32, slot), which)
+                        ptx(b, f"mbarrier.init.shared::cta.b64 [$0], {count};", "r", [barrier])
+                fence_proxy(x)
+
+        b.choose(b.eq(x.thread, 0), set_up)
         ptx(b, "bar.sync 0;")
         x.define(op.result, {0: x.machine.shuffle(b, b.shr(x.thread, x.machine.lane_bits), Constant(I32, 0))})
 

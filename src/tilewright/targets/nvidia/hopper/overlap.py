@@ -17,7 +17,7 @@ from tilewright.ir import ops
 from tilewright.ir.builder import Builder
 from tilewright.ir.graph import Block, Function, Operation
 from tilewright.ir.loops import Loop, Loops
-from tilewright.ir.match import made_by
+from tilewright.ir.match import is_movable, made_by
 from tilewright.ir.types import I1, I32
 from tilewright.ir.values import Constant, Value, literal
 from tilewright.targets.gpu import ops as gpu
@@ -143,10 +143,13 @@ class _Overlap:
         assert loop.latch is not None
         after, previous, inside, outside = self._one_round_late(loop, [multiply])
         left, right, start, _, *read = multiply.operands
+        # ptxas moves a wait as far up as it can, but not above the loop that acquires a slot. So that comes after all
+        # the work that should overlap. Last comes the next operand, once the registers of this one are free.
+        cast = made_by(left, ops.CAST) if len(left.uses) == 1 and not loop.is_invariant(left) else None
+        acquires = [slot.op for slot in previous if slot.op]
+        for op in (*acquires, *_dependents(total, loop.latch, multiply), *filter(None, [cast]), multiply):
+            op.move_before(loop.latch.terminator)
         if not loop.is_invariant(left):
-            # The operand is made last, once the registers of the one before it are free.
-            if (cast := made_by(left, ops.CAST)) and len(left.uses) == 1:
-                cast.move_before(loop.latch.terminator)
             pass_on(loop, [left])
             (left,) = carry(loop, [Constant(left.type, 0)])
         uses, read = list(total.uses), [previous.get(value, value) for value in read]
@@ -157,6 +160,16 @@ class _Overlap:
         for user, index in uses:
             user.set_operand(index, late[user.block not in loop])
         multiply.replace_with(late[0] if start is total else start)
+
+
+def _dependents(value: Value, block: Block, multiply: Operation) -> list[Operation]:
+    """The operations between a value and a multiply that need the value, if they can all move down."""
+    tainted, found = {value}, []
+    for op in block.ops[:-1]:
+        if op is not multiply and not tainted.isdisjoint(op.all_operands):
+            tainted.update(op.results)
+            found.append(op)
+    return found if all(map(is_movable, found)) else []
 
 
 def _carried_as(multiply: Operation, loop: Loop) -> Value | None:

@@ -18,6 +18,7 @@ from tilewright.targets.nvidia.hopper.roles import WARPGROUP
 from tilewright.targets.nvidia.machine import ptx
 from tilewright.targets.nvidia.tensor_cores import OPERAND_NAMES
 
+_COMMIT = "wgmma.commit_group.sync.aligned;"
 _MOST_COLUMNS = 256
 _SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}
 _UNIT = 16  # bytes, of a descriptor's fields
@@ -65,9 +66,10 @@ def _multiply(x: Expansion, op: Operation) -> None:
         for side, each in enumerate(panels)
         if each
     }
-    guard = "" if literal(condition) == 1 else f"@{code.name(condition, 'b')} "
     name, flags = _spelling(a.type, b.type, instruction.n << len(joined), instruction.k, op.attrs["inner"])
     lines = ["{", ".reg .b64 left, right;", ".reg .pred yes, no;", "setp.eq.b32 yes, 0, 0;", "setp.ne.b32 no, 0, 0;"]
+    if literal(condition) != 1:
+        lines.append(f"@!{code.name(condition, 'b')} bra skipped;")
     lines.append("wgmma.fence.sync.aligned;")
     firsts = [span(bits.get(name, 0) for name in (*pieces, *steps)) for bits in named[:2]]
     for number, corners in enumerate(zip(*firsts, strict=True)):
@@ -82,8 +84,11 @@ def _multiply(x: Expansion, op: Operation) -> None:
                 sources[side] = f"{{{', '.join(code.name(word, 'r') for word in words)}}}"
         results = ", ".join(f"${piece * len(within) + k}" for k in range(len(within)))
         adds = "no" if starts_afresh and not step else "yes"
-        lines.append(f"{guard}{name} {{{results}}}, {', '.join(sources)}, {adds}{flags};")
-    made = code.emit(x, [*lines, "wgmma.commit_group.sync.aligned;", "}"])
+        lines.append(f"{name} {{{results}}}, {', '.join(sources)}, {adds}{flags};")
+    lines.append(_COMMIT)
+    if literal(condition) != 1:  # an empty group keeps the count of groups the same
+        lines += ["bra over;", "skipped:", _COMMIT, "over:"]
+    made = code.emit(x, [*lines, "}"])
     x.define(op.result, dict(zip(indices, made, strict=True)))
 
 
