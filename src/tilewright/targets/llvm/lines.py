@@ -33,7 +33,7 @@ class LineTable:
         self._attachments: dict[Location | None, str] = {}
 
     def _file(self, path: str) -> str:
-        folder, name = os.path.split(path)
+        folder, name = os.path.split(path.replace('"', "'"))  # ptxas cannot read an escaped quote
         return self._metadata.node(f"!DIFile(filename: {quoted(name)}, directory: {quoted(folder)})")
 
     def begin_function(self, name: str) -> str:
