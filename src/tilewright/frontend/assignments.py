@@ -11,6 +11,7 @@ from tilewright.frontend.expressions import OPERATORS, Expressions
 from tilewright.frontend.python_builtins import materialized
 from tilewright.ir.values import Constant
 from tilewright.language.constants import constexpr, like_tuple, unwrap
+from tilewright.language.source import children
 from tilewright.language.structures import Aggregate
 from tilewright.language.tensors import describe, known, static_int, tensor
 
@@ -30,7 +31,7 @@ def assigned_names(nodes: Iterable[ast.AST]) -> list[str]:
         elif isinstance(node, ast.MatchAs) and node.name:
             names[node.name] = None
         if not isinstance(node, ast.Name | ast.Constant | ast.comprehension):
-            pending += list(ast.iter_child_nodes(node))[::-1]
+            pending += reversed(children(node))
     return list(names)
 
 

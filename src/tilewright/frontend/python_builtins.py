@@ -70,7 +70,7 @@ def in_kernels(function: Callable[..., Any]) -> Callable[..., Any]:
     return _REPLACEMENTS.get(id(function), function)
 
 
-def print_values(call: ast.Call, args: Sequence[Any], hex: bool = False) -> None:
+def print_values(call: ast.Call, args: Sequence[Any], hex: bool = False, sep: str = " ", **_: Any) -> None:
     """Constexprs make the heading, and each run-time value is shown under the text of its expression."""
     is_spread = any(isinstance(node, ast.Starred) for node in call.args)
     texts = [f"argument {index}" for index in range(len(args))] if is_spread else list(map(ast.unparse, call.args))
@@ -81,8 +81,8 @@ def print_values(call: ast.Call, args: Sequence[Any], hex: bool = False) -> None
             shown |= named
         else:
             words.append(str(value))
-    attrs = flags(hex=hex) | ({"names": tuple(shown)} if shown else {})
-    builder().op(ops.PRINT, [value.handle for value in shown.values()], prefix=" ".join(words), **attrs)
+    attrs: dict[str, Any] = flags(hex=hex) | ({"names": tuple(shown)} if shown else {})
+    builder().op(ops.PRINT, [value.handle for value in shown.values()], prefix=sep.join(words), **attrs)
 
 
 def stop_at_breakpoint(variables: Variables) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -11,6 +12,7 @@ from tilewright.errors import CompilationError
 from tilewright.frontend import loops, matching
 from tilewright.frontend.assignments import Assignments
 from tilewright.frontend.merging import Join, Mismatch, map_leaves
+from tilewright.language.blocks import block_ptr
 from tilewright.language.diagnostics import device_assert
 from tilewright.language.tensors import constant, tensor
 
@@ -130,7 +132,10 @@ class Statements(Assignments):
         self.is_reachable = False
 
     def visit_Expr(self, node: ast.Expr) -> None:
-        self.visit(node.value)
+        if isinstance(self.visit(node.value), block_ptr):
+            source = self.function.source
+            message = "this block pointer is never used: `advance` gives a new one, and leaves the old one as it is"
+            warnings.warn_explicit(message, UserWarning, source.file, source.first_line + node.lineno - 1)
 
     def visit_Pass(self, node: ast.Pass) -> None:
         pass

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -70,6 +71,8 @@ class Translation:
         """Whatever goes wrong meanwhile is reported at the place in the kernel that was reached."""
         token, frames = ACTIVE.set(self), sys.getrecursionlimit()  # type: ignore[arg-type]
         sys.setrecursionlimit(frames + _PYTHON_FRAMES)
+        collects = gc.isenabled()
+        gc.disable()  # nothing that is made here is garbage yet, and looking for it takes a third of the time
         try:
             yield
         except TilewrightError as error:
@@ -82,6 +85,8 @@ class Translation:
         finally:
             sys.setrecursionlimit(frames)
             ACTIVE.reset(token)
+            if collects:
+                gc.enable()
 
     def parameter(self, name: str, spec: Spec, is_const: bool = False) -> Any:
         if isinstance(spec, Static):
@@ -108,10 +113,10 @@ class Translation:
         return tensor(Constant(type.ir, 1) if spec.is_one else argument, type)
 
     def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        while not isinstance(function, KernelFunction):
-            if not hasattr(function, "run") or not hasattr(function, "fn"):
-                return unwrap(function(*args, **kwargs))
+        while hasattr(type(function), "run") and not isinstance(function, KernelFunction) and hasattr(function, "fn"):
             function = function.fn  # a kernel under an autotuner or heuristics
+        if not isinstance(function, KernelFunction):
+            return unwrap(function(*args, **kwargs))
         if self._depth == MOST_NESTED_CALLS:
             raise CompilationError(
                 f"calls are limited to a depth of {MOST_NESTED_CALLS}",

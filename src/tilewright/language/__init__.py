@@ -150,6 +150,8 @@ from tilewright.language.sorting import bitonic_merge, sort, topk
 from tilewright.language.structures import aggregate, aggregate_replace
 from tilewright.language.tensors import cast, tensor, to_tensor
 
+_experimental_make_tensor_descriptor = make_tensor_descriptor
+
 
 def __getattr__(name: str) -> Any:
     if name in ("core", "extra", "standard"):

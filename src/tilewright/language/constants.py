@@ -100,7 +100,7 @@ def unwrap(value: Any) -> Any:
     """A host value as kernels see it: no `constexpr` wrappers, tuples for lists, Python's numbers for NumPy's."""
     if isinstance(value, constexpr):
         return unwrap(value.value)
-    if isinstance(value, tuple | list):
+    if isinstance(value, (tuple, list)):
         return like_tuple(value, map(unwrap, value))
     if type(value).__module__ == "numpy" and getattr(value, "shape", None) == ():
         return value.item()

@@ -8,7 +8,7 @@ from tilewright.errors import CompilationError
 
 MOST_ELEMENTS = 1 << 20  # in one tile
 MOST_AXES = 24
-MOST_STEPS = 60_000  # operations made plus statements visited, once loops are unrolled and calls inlined
+MOST_STEPS = 50_000  # operations made plus statements visited, once loops are unrolled and calls inlined
 MOST_NESTED_CALLS = 64
 
 

@@ -89,7 +89,7 @@ class _Replay:
     def _tile(self, value: Value) -> Value:
         if isinstance(value, Constant):
             return Constant(tile_of(self._shape, value.type), value.value)
-        return self._tiles[value]
+        return self._tiles.get(value) or self._builder.splat(value, self._place.type)  # a lambda may capture it
 
     def _replay(self, block: Block) -> None:
         make = self._builder

@@ -56,10 +56,7 @@ def _fitted(pointer: tensor, *operands: tensor) -> list[Any]:
             f"a single pointer cannot take a value or a mask of shape {list(shape)}",
             hint="add a tile of offsets to the pointer, or reduce the value",
         )
-    values = broadcast_all(pointer, *operands)
-    if values[0].numel > pointer.numel and any(operand.numel > pointer.numel for operand in operands[:-1]):
-        raise CompilationError(f"pointers of shape {list(pointer.shape)} cannot take {describe(operands[0])}")
-    return [value.handle for value in values]
+    return [value.handle for value in broadcast_all(pointer, *operands)]
 
 
 def _policies(cache: Any, caches: tuple[str, ...], evict: Any) -> dict[str, Any]:

@@ -18,8 +18,8 @@ _PHILOX = {
     32: ((0xD2511F53, 0xCD9E8D57), (0x9E3779B9, 0xBB67AE85)),
     64: ((0xD2E7470EE14C6C93, 0xCA5A826395121157), (0x9E3779B97F4A7C15, 0xBB67AE8584CAA73B)),
 }
-# The greatest fp32 factors that keep every 31-bit and 63-bit integer below 1.
-_UNIT_SCALES = {32: 2.0**-31 * (1 - 2.0**-24), 64: 2.0**-63 * (1 - 2.0**-24)}
+# Triton's factors, which keep every 31-bit and 63-bit integer below 1.
+_UNIT_SCALES = {32: 2.0**-31 * (1 - 2.0**-24), 64: 2.0**-63 * (1 - 2.0**-23)}
 
 
 def _word_bits(x: Any) -> int:

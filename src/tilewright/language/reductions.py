@@ -63,8 +63,11 @@ def _combining_function(combine: Combiner, types: list[dtype_class]) -> Function
                     hint="convert the input or the result with `.to(...)`",
                 )
         state.builder.return_(*(convert(result, type).handle for result, type in zip(results, types, strict=True)))
-    if any(op.effects is not Effect.NONE for op in function.ops()):
-        raise CompilationError(f"{name} combines values, so it may not touch memory, print or assert")
+    for op in function.ops():
+        if op.effects is not Effect.NONE or any(result.type.shape for result in op.results):
+            raise CompilationError(f"{name} combines scalars, so it may not touch memory, make tiles, print or assert")
+        if any(operand.block and operand.block.function is not function for operand in op.operands):
+            raise CompilationError(f"{name} uses a run-time value from outside", hint="pass it as one more input tile")
     return function
 
 
@@ -87,7 +90,7 @@ def _reduce(inputs: Sequence[tensor], axis: int | None, combine: Combiner, keep_
 def _scan(inputs: Sequence[tensor], axis: int, combine: Combiner, reverse: bool) -> list[Any]:
     inputs = broadcast_all(*inputs)
     handles = [x.handle for x in inputs]
-    attrs = {"axis": static_axis(axis, inputs[0].ndim)} | flags(reverse=reverse)
+    attrs: dict[str, Any] = {"axis": static_axis(axis, inputs[0].ndim)} | flags(reverse=reverse)
     function = _combining_function(combine, [x.dtype for x in inputs])
     op = builder().op(ops.SCAN, handles, [handle.type for handle in handles], combine=function, **attrs)
     return [tensor(result, x.dtype) for result, x in zip(op.results, inputs, strict=True)]

@@ -3,14 +3,27 @@
 from __future__ import annotations
 
 import ast
-import inspect
 import linecache
-import re
+from contextlib import suppress
 from functools import cached_property
 
 from tilewright.errors import CompilationError, Location
 
-_DEF = re.compile(r"[ \t\f]*(?=(async\s+)?def\s)")
+
+def _indent(line: str) -> str:
+    return line[: len(line) - len(line.lstrip())]
+
+
+def children(node: ast.AST) -> list[ast.AST]:
+    """As `ast.iter_child_nodes`, at a third of the cost, and without the nodes that hold nothing, such as `Add`."""
+    found = []
+    for field in node._fields:
+        value = getattr(node, field)
+        if type(value) is list:
+            found += [item for item in value if isinstance(item, ast.AST)]
+        elif isinstance(value, ast.AST) and value._fields:
+            found.append(value)
+    return found
 
 
 class Source:
@@ -20,7 +33,7 @@ class Source:
         self.file = file
         self.first_line = first_line
         self._written = lines
-        indent = lines[0][: len(lines[0]) - len(lines[0].lstrip())]
+        indent = _indent(lines[0])
         self._lines = [line.removeprefix(indent) for line in lines]
         self.text = "".join(self._lines)
 
@@ -28,12 +41,30 @@ class Source:
     def cut(cls, file: str, lines: list[str], start: int, name: str) -> Source:
         """The function whose definition, or first decorator, is on line `start` of a file."""
         for index in range(start - 1, len(lines) if name != "<lambda>" else 0):
-            if _DEF.match(lines[index]):
-                return cls(file, index + 1, inspect.getblock(lines[index:]))
+            if lines[index].split(None, 1)[:1] in (["def"], ["async"]):
+                return cls._block(file, lines, index)
         raise CompilationError(
             f"the source of {name} cannot be read from {file}",
             hint="define kernels with `def`, in a file, a notebook or an IPython session",
         )
+
+    @classmethod
+    def _block(cls, file: str, lines: list[str], first: int) -> Source:
+        """It ends before the first line that is no deeper than the `def`, and not inside a string or brackets.
+
+        `inspect.getblock` would take longer than the rest of the front end.
+        """
+        depth, end = len(_indent(lines[first])), first + 1
+        for index in range(end, len(lines)):
+            if lines[index].lstrip()[:1] in ("", "#"):
+                continue
+            if len(_indent(lines[index])) <= depth:
+                with suppress(CompilationError):
+                    source = cls(file, first + 1, lines[first:end])
+                    if source.tree:
+                        return source
+            end = index + 1
+        return cls(file, first + 1, lines[first:end])
 
     @classmethod
     def rewritten(cls, text: str, name: str, digest: str) -> Source:
@@ -64,7 +95,7 @@ class Source:
     @cached_property
     def names(self) -> tuple[list[tuple[str, ...]], set[str]]:
         """The dotted names that the body reads, parameters aside, and the plain names that it assigns."""
-        parameters = {node.arg for node in ast.walk(self.tree.args) if isinstance(node, ast.arg)}
+        parameters = {node.arg for node in children(self.tree.args) if isinstance(node, ast.arg)}
         read: dict[tuple[str, ...], None] = {}
         assigned = set()
         pending: list[ast.AST] = list(self.tree.body)
@@ -74,7 +105,7 @@ class Source:
             while isinstance(node, ast.Attribute):
                 path, node = (node.attr, *path), node.value
             if not isinstance(node, ast.Name):
-                pending.extend(ast.iter_child_nodes(node))
+                pending += children(node)
             elif isinstance(node.ctx, ast.Store):
                 assigned.add(node.id)
             elif node.id not in parameters:

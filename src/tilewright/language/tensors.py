@@ -53,6 +53,9 @@ class tensor:
     def __bool__(self) -> bool:
         return bool(static(self, "a truth value that Python itself tests"))
 
+    def __float__(self) -> float:
+        return float(static(self, "a number that Python itself computes with"))
+
     def __index__(self) -> int:
         return static_int(self, "this integer")
 

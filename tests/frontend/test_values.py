@@ -1,0 +1,133 @@
+"""Constexprs, calls, tuples and aggregates."""
+
+from typing import NamedTuple
+
+import numpy as np
+from evaluating import front_end, interpret, kernel_from
+
+import tilewright
+import tilewright.language as tl
+from tilewright.ir import ops
+
+WIDTH = tl.constexpr(4)
+
+
+@tilewright.constexpr_function
+def _padded(size):
+    return tilewright.next_power_of_2(size)
+
+
+@tilewright.jit
+def _power(x, N: tl.constexpr):
+    return 1 if N == 0 else x * _power(x, N - 1)
+
+
+@tilewright.jit
+def _constants(out, one, missing, MODE: tl.constexpr, SIZE: tl.constexpr = 3):
+    padded: tl.constexpr = _padded(SIZE)
+    tl.static_assert(padded == WIDTH and f"{MODE}{SIZE}" == "cube3" and out.dtype.element_ty is tl.int32)
+    if missing is not None:
+        this_is_never_looked_at()  # noqa: F821
+    half = padded // 2
+    i = tl.arange(0, half)
+    tl.store(out + i, _power(i + 2, 3) + one.to(tl.int8))
+    minus_seven = -7
+    tl.store(out + 2 + i, tl.where(i == 0, -7 // 2, minus_seven // 2))
+    tl.static_assert((i.to(tl.int8) + 1).dtype == tl.int8 and (i.to(tl.int8) + half).dtype == tl.int32)
+
+
+def test_constexprs_follow_python_and_variables_do_not():
+    out = np.zeros(4, "i4")
+    interpret(_constants, (1,), out, 1, None, "cube")
+    assert out.tolist() == [9, 28, -4, -3]
+
+
+class Strided(NamedTuple):
+    pointer: object
+    stride: int
+
+    @tilewright.jit
+    def at(self, index):
+        return tl.load(self.pointer + index * self.stride)
+
+
+@tilewright.jit
+def _total(*values, scale=1):
+    return sum(values) * scale
+
+
+@tilewright.jit
+def _tuples(out, sources, steps):
+    totals = [0] * len(sources)
+    for step in range(steps):
+        for k in tl.static_range(len(sources)):
+            totals[k] += sources[k].at(step)
+    chosen = Strided(out, 1) if steps > 5 else sources[0]._replace(stride=5)
+    tl.store(out, _total(*totals, chosen.at(1), scale=2))
+
+
+def test_tuples_pass_through_calls_and_control_flow(launch):
+    x, out = np.arange(10, dtype="i4"), np.zeros(2, "i4")
+    launch(_tuples, (1,), out, (Strided(x, 2), Strided(x, 3)), 3)
+    assert out[0] == 2 * (6 + 9 + 5)
+
+
+@tl.aggregate
+class Moments:
+    total: tl.tensor
+    count: tl.tensor
+    SIZE: tl.constexpr
+
+    @tilewright.jit
+    def __init__(self, SIZE):
+        self.total = tl.zeros((SIZE,), tl.float32)
+        self.count = 0
+        self.SIZE = SIZE
+
+    @tilewright.jit
+    def __add__(self, row):
+        return tl.aggregate_replace(self, total=self.total + row, count=self.count + 1)
+
+    @property
+    @tilewright.jit
+    def mean(self):
+        return self.total / self.count
+
+
+@tl.aggregate
+class Rows:
+    base: tl.tensor
+    SIZE: tl.constexpr = 3
+
+    @tilewright.jit
+    def pointers(self, row):
+        return self.base + row * self.SIZE + tl.arange(0, self.SIZE)
+
+
+@tilewright.jit
+def _mean_of_even_rows(x, out, count):
+    rows = Rows(x)
+    moments = Moments(rows.SIZE)
+    for row in range(count):
+        if row % 2 == 0:
+            moments += tl.load(rows.pointers(row))
+    tl.store(Rows(base=out).pointers(0), moments.mean)
+
+
+def test_aggregates(launch):
+    x, out = np.arange(12, dtype="f4").reshape(4, 3), np.zeros(3, "f4")
+    launch(_mean_of_even_rows, (1,), x, out, 4)
+    assert out.tolist() == [3, 4, 5]
+
+
+def test_what_targets_rely_on(tmp_path):
+    body = """
+    for k in tl.range(0, n, 4, num_stages=2):
+        peak = tl.max(x)
+        x -= peak
+    """
+    kernel = front_end(kernel_from(tmp_path, body)).kernel
+    (loop,), (reduction,) = kernel.ops(ops.LOOP), kernel.ops(ops.REDUCE)
+    assert loop.attrs == {"num_stages": 2}
+    assert [op.kind for op in reduction.attrs["combine"].ops()] == [ops.MAX, ops.RETURN]
+    assert (reduction.result.name, reduction.location.line, reduction.location.column) == ("peak", 8, 15)
