@@ -129,6 +129,19 @@ def test_an_atomic_on_few_elements_happens_once(launch):
 
 
 @tilewright.jit
+def tally(totals, count):
+    i = tl.arange(0, 16)
+    tl.atomic_add(totals + i % 3, 1.0, i < count)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_atomics_on_narrow_floats_that_share_a_word(launch, dtype):
+    totals = np.ones(4, dtype)
+    launch(tally, (20,), totals, 7)
+    assert totals.tolist() == [61, 41, 41, 1]
+
+
+@tilewright.jit
 def add_under_lock(lock, total, x):
     i = tl.arange(0, 128)
     mine = tl.load(x + 128 * tl.program_id(0) + i)
@@ -176,6 +189,18 @@ def test_carried_tiles_change_at_once(launch):
     for _ in range(7):
         a, b, c = b, c, a - b[::-1]
     np.testing.assert_array_equal(out, a + 3 * b + 5 * c)
+
+
+@tilewright.jit
+def late_rows_of_a_scan(x, out, first):
+    i, j = tl.arange(0, 16)[:, None], tl.arange(0, 24)
+    tl.store(out + 24 * i + j, tl.cumsum(tl.load(x + 24 * i + j), 0), i >= first)
+
+
+def test_a_scan_runs_through_rows_that_are_not_stored(launch):
+    x, out = whole(16, 24), np.zeros((16, 24), np.float32)
+    launch(late_rows_of_a_scan, (1,), x, out, 3)
+    np.testing.assert_array_equal(out, x.cumsum(0) * (np.arange(16)[:, None] >= 3))
 
 
 @tilewright.jit

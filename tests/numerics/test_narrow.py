@@ -65,6 +65,11 @@ def test_casts_to_integers(source):
         check(functools.partial(lambda builder, x, to: builder.cast(x, to), to=to), [source], to, every_value(source))
 
 
+@pytest.mark.parametrize("source", [F8E4M3, F8E5M2], ids=str)
+def test_fp8_widens_through_f16(source):
+    check(lambda builder, x: builder.cast(x, F32), [source], F32, every_value(source), native=HALF_CONVERSIONS)
+
+
 @pytest.mark.parametrize("type", [F16, BF16], ids=str)
 @pytest.mark.parametrize(
     "kind", [ops.ADD, ops.SUB, ops.MUL, ops.DIV, ops.REM, ops.MIN, ops.NEG, ops.ABS, ops.FMA, ops.LT, ops.NE], ids=str

@@ -36,7 +36,7 @@ def build(module: Module, runner: Runner, processor: machine.Processor, unit: Ve
 
     runner.apply(module, dead_code)
     runner.apply(module, vectorize, CpuCosts(unit), runner)
-    runner.run(module, (expand_math, expand_narrow_floats))
+    runner.run(module, (expand_math, narrow.expand_narrow_atomics, expand_narrow_floats))
     runner.stage("lanes", lambda: print_module(module))
 
     target = machine.target_machine(processor)

@@ -7,7 +7,7 @@ import struct
 
 from tilewright.ir import ops
 from tilewright.ir.numbers import FLOAT_FORMATS
-from tilewright.ir.types import BF16, F8E4M3, F32, U16, U32, Type, integer_type
+from tilewright.ir.types import BF16, F8E4M3, F16, F32, I8, I16, U16, U32, Type, integer_type
 from tilewright.targets.numerics.lanes import Lanes
 
 
@@ -25,18 +25,32 @@ def decode(x: Lanes) -> Lanes:
     return bits.bitcast(F32).with_sign_flipped((code << 32 - type.bits).sign_bit)
 
 
+def decode_through_half(x: Lanes) -> Lanes:
+    """An fp8 as f32, on a machine that converts f16."""
+    code = x.bitcast(I8).cast(I16)
+    if x.element is not F8E4M3:
+        return (code << 8).bitcast(F16).cast(F32)
+    # The top bit of the exponent now holds a copy of the sign. It must be clear, but for the all-ones code of NaN.
+    moved = code << 7
+    return (moved ^ (moved + 0x80) & 0x4000).bitcast(F16).cast(F32) * 256
+
+
 def encode(x: Lanes, to: Type, toward_zero: bool) -> Lanes:
     """An f32 as a narrow float."""
     if to is BF16:
         return (_drop_bits(x.bits.unless(x.differs(x), _single_bits(math.nan)), 16, toward_zero)).cast(U16).bitcast(to)
     form = FLOAT_FORMATS[to]
     magnitude = abs(x).at_most(form.largest if form.saturates or toward_zero else 2.0 ** (2 - form.min_exponent))
-    normal = _drop_bits(magnitude.bits - _bias_difference(to), 23 - form.mantissa_bits, toward_zero)
-    shifted = magnitude + _subnormal_shifter(to)
-    subnormal = shifted.bits - _single_bits(_subnormal_shifter(to))
+    # Adding a number whose last place is the result's makes the machine round, and leaves the significand in the
+    # lowest bits of the sum. That number's own lowest bits correct the exponent's bias.
+    dropped = 23 - form.mantissa_bits
+    binade = x.holding(x.builder.max((magnitude.bits & _single_bits(math.inf)).value, _least_normal_bits(to)))
+    correction = -(_least_normal_bits(to) >> dropped) % (1 << to.bits)
+    shifter = (binade + ((dropped << 23) + correction)).bitcast(F32)
+    shifted = magnitude + shifter
+    code = shifted.bits + (binade >> dropped)
     if toward_zero:
-        subnormal = subnormal - (shifted - _subnormal_shifter(to) > magnitude).cast(U32)
-    code = normal.unless(magnitude < 2.0**form.min_exponent, subnormal)
+        code = code - (shifted - shifter > magnitude).cast(U32)
     if toward_zero and not form.saturates:
         code = code.unless(abs(x).equals(math.inf), _first_special(to))
     code = code.unless(x.differs(x), _all_but_sign(to)) | x.sign_bit >> 32 - to.bits
@@ -79,6 +93,10 @@ def _drop_bits(bits: Lanes, count: int, toward_zero: bool) -> Lanes:
 
 def _single_bits(number: float) -> int:
     return int.from_bytes(struct.pack("<f", number), "little")
+
+
+def _least_normal_bits(type: Type) -> int:
+    return _single_bits(2.0 ** FLOAT_FORMATS[type].min_exponent)
 
 
 def _all_but_sign(type: Type) -> int:

@@ -14,11 +14,11 @@ from typing import NamedTuple
 from tilewright.ir import ops
 from tilewright.ir.builder import Builder
 from tilewright.ir.graph import Function, Operation
-from tilewright.ir.kinds import OpKind
+from tilewright.ir.kinds import KINDS, OpKind
 from tilewright.ir.numbers import FLOAT_FORMATS
 from tilewright.ir.types import BF16, F16, F32, F64, Type
-from tilewright.ir.values import Constant
-from tilewright.targets.numerics.encodings import decode, encode, sticky_sum, truncate
+from tilewright.ir.values import Constant, Value
+from tilewright.targets.numerics.encodings import decode, decode_through_half, encode, sticky_sum, truncate
 from tilewright.targets.numerics.lanes import Lanes
 
 
@@ -41,6 +41,24 @@ def expand_narrow_floats(function: Function, native: Native = NOTHING) -> None:
         if _needs_expanding(op, native):
             builder = Builder.before(op)
             op.replace_with(_expand(op, [Lanes(builder, operand) for operand in op.operands], native).value)
+
+
+def expand_narrow_atomics(function: Function) -> None:
+    """Atomic arithmetic on one narrow float becomes a loop around `cas`. Run this before `expand_narrow_floats`."""
+    for op in function.ops(ops.ATOMIC):
+        if _is_narrow(op.result.type) and op.attrs["op"] != "xchg":
+            op.replace_with(_update_until_undisturbed(op))
+
+
+def _update_until_undisturbed(op: Operation) -> Value:
+    b, (pointer, value, mask) = Builder.before(op), op.operands
+    kind, ordering = KINDS[op.attrs["op"]], {"sem": op.attrs["sem"], "scope": op.attrs["scope"]}
+
+    def attempt(guess: Value, _: Value) -> tuple[Value, Value]:
+        found = b.value(ops.CAS, (pointer, guess, b.binary(kind, guess, value), mask), value.type, **ordering)
+        return found, b.ne(*(Lanes(b, number).bits.value for number in (found, guess)))
+
+    return b.loop_while((b.load(pointer, mask, volatile=True), mask), lambda _, again: again, attempt)[0]
 
 
 def _is_narrow(type: Type) -> bool:
@@ -98,4 +116,6 @@ def _widen(x: Lanes, native: Native) -> Lanes:
         return x.constant(F32, x.value.value)
     if (x.element, F32) in native.casts:
         return x.cast(F32)
-    return _widen(x.cast(F16), native) if x.element.bits == 8 and (x.element, F16) in native.casts else decode(x)
+    if x.element.bits == 8 and (x.element, F16) in native.casts:
+        return _widen(x.cast(F16), native)
+    return decode_through_half(x) if x.element.bits == 8 and (F16, F32) in native.casts else decode(x)
