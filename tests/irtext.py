@@ -52,8 +52,12 @@ def check_unchanged(passes, text):
 def assert_same_behaviour(before, after, inputs=None, grid=(1,)):
     """Both modules leave the same bits in every array, but for which NaN they choose."""
     for arguments in made_up_inputs(before) if inputs is None else inputs:
-        for expected, found in zip(outputs(before, arguments, grid), outputs(after, arguments, grid), strict=True):
-            np.testing.assert_array_equal(_bits(found), _bits(expected))
+        assert_same_outputs(outputs(after, arguments, grid), outputs(before, arguments, grid))
+
+
+def assert_same_outputs(found, expected):
+    for mine, right in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(_bits(mine), _bits(right))
 
 
 def outputs(module, arguments, grid=(1,)):

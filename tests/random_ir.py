@@ -78,6 +78,8 @@ class _Generator:
         if type.element is I32 and self.random.random() < 0.5:
             operands = [self.value(type.with_element(element), depth) for element in (POINTER, I1, I32)]
             return self.make(ops.LOAD, operands, type)
+        if type.element is not I1 and self.random.random() < 0.1:
+            return self.make(pick((ops.NEG, ops.ABS)), [self.value(type, depth)], type)
         kinds = FLOAT_KINDS if type.is_float else (ops.AND, ops.OR, ops.XOR) if type.element is I1 else INTEGER_KINDS
         return self.make(pick(kinds), [self.value(type, depth), self.value(type, depth)], type)
 
@@ -184,6 +186,7 @@ class _Generator:
         latch, after = (builder.new_block(name, [value.type for value in carried]) for name in ("latch", "after"))
         body, done = builder.new_block("body"), builder.new_block("done")
         count = self.make(ops.AND, [self.value(U32, 1), Constant(U32, 3)], U32)
+        count = self.random.choice((count, count, Constant(U32, 1), Constant(U32, 2)))
         builder.jump(head, *carried, Constant(U32, 0))
         outer = list(self.scope)
         self.resume(head)
@@ -192,6 +195,7 @@ class _Generator:
         else:
             builder.branch(builder.lt(counter, count), body, done)
         builder.move_to(body)
+        self.scope.append(self.make(ops.CAST, [counter], I32))
         self.statements(2, depth, lambda: builder.jump(after, *map(self.updated, state)))
         self.arm(builder.block, 2, (lambda: builder.jump(after, *state)), state, latch)
         builder.move_to(latch)

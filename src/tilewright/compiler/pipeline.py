@@ -14,9 +14,11 @@ from tilewright.passes.drop_breakpoints import drop_breakpoints
 from tilewright.passes.flatten_combiners import flatten_combiners
 from tilewright.passes.form_switches import form_switches
 from tilewright.passes.hoist_invariants import hoist_invariants
+from tilewright.passes.remove_loops import remove_loops
 from tilewright.passes.runner import Pass, Runner
 from tilewright.passes.simplify import simplify
 from tilewright.passes.simplify_cfg import simplify_cfg
+from tilewright.passes.use_ranges import use_ranges
 
 PASSES: tuple[Pass, ...] = (
     drop_breakpoints,
@@ -25,11 +27,14 @@ PASSES: tuple[Pass, ...] = (
     cse,
     carry_offsets,
     dead_code,
+    remove_loops,
     flatten_combiners,
     form_switches,
     branches_to_selects,
     simplify_cfg,
+    use_ranges,
     simplify,
+    simplify_cfg,
     hoist_invariants,
     cse,
     dead_code,
@@ -48,6 +53,11 @@ ORDERING: tuple[tuple[Pass, Pass, str], ...] = (
     (form_switches, simplify_cfg, "a repeated case becomes unreachable"),
     (branches_to_selects, simplify_cfg, "joins are left with one predecessor"),
     (branches_to_selects, simplify, "selects of booleans become `and` and `or`"),
+    (dead_code, remove_loops, "dead operations would keep a loop busy"),
+    (remove_loops, simplify_cfg, "an idle loop is only cut off"),
+    (carry_offsets, use_ranges, "a scalar offset with a fixed step has a range"),
+    (use_ranges, simplify, "decided masks fold into their loads and stores"),
+    (use_ranges, simplify_cfg, "ranges decide branches"),
     (simplify_cfg, hoist_invariants, "every loop needs a preheader"),
     (hoist_invariants, cse, "copies from different loops meet in one block"),
 )

@@ -70,6 +70,7 @@ LE = _elementwise("le", 2, rules.comparison)
 GT = _elementwise("gt", 2, rules.comparison)
 GE = _elementwise("ge", 2, rules.comparison)
 COMPARISONS = (EQ, NE, LT, LE, GT, GE)
+OPPOSITE = {EQ: NE, NE: EQ, LT: GE, GE: LT, GT: LE, LE: GT}  # of integers
 SELECT = _elementwise("select", 3, rules.select)
 
 # Keeps the value. To i1 means non-zero. Integers wrap. Float to integer truncates and saturates, and NaN gives 0.

@@ -45,6 +45,18 @@ def negate_twice(builder: Builder, op: Operation) -> Value | None:
     return inner.all_operands[0] if inner else None
 
 
+def absorb_negation(builder: Builder, op: Operation) -> Value | None:
+    """x + -y is x - y, x - -y is x + y, and -x * 2 is x * -2."""
+    left, right = op.all_operands
+    if op.kind is ops.MUL:
+        inner = made_by(left, ops.NEG)
+        return builder.mul(inner.all_operands[0], -number) if inner and (number := literal(right)) else None
+    if inner := made_by(right, ops.NEG):
+        return builder.binary(ops.SUB if op.kind is ops.ADD else ops.ADD, left, inner.all_operands[0])
+    inner = made_by(left, ops.NEG)
+    return builder.sub(right, inner.all_operands[0]) if inner and op.kind is ops.ADD and left.type.is_float else None
+
+
 def divide_by_power_of_two(builder: Builder, op: Operation) -> Value | None:
     """x / 4.0 is x * 0.25, if both constants are normal numbers."""
     dividend, divisor = op.all_operands
@@ -76,10 +88,19 @@ def merge_casts(builder: Builder, op: Operation) -> Value | None:
     if first.is_float and middle.is_float:
         # The way back to fp8 would saturate infinities.
         return source if last is first and 8 < first.bits < middle.bits else None
-    if not (first.is_integer and middle.is_integer and last.is_integer):
+    if not (first.is_integer and middle.is_integer) or last.is_pointer or op.attrs:
         return None
-    only_truncates = 1 < last.bits <= middle.bits
+    only_truncates = last.is_integer and 1 < last.bits <= middle.bits
     return builder.cast(source, last.element) if only_truncates or _holds(middle, first) else None
+
+
+def skip_widening(builder: Builder, op: Operation) -> Value | None:
+    """`addptr` widens its offset by itself."""
+    pointer, offset = op.all_operands
+    source = cast.all_operands[0] if (cast := made_by(offset, ops.CAST)) else None
+    if source and source.type.is_integer and source.type.bits == 32 and _holds(offset.type, source.type):
+        return builder.addptr(pointer, source)
+    return None
 
 
 def _holds(wide: Type, narrow: Type) -> bool:

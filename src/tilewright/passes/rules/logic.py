@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from tilewright.ir import ops
 from tilewright.ir.builder import Builder
-from tilewright.ir.fold import MOVES
 from tilewright.ir.graph import Operation
 from tilewright.ir.match import is_plain_load, made_by, negated
-from tilewright.ir.types import I1, integer_range
-from tilewright.ir.values import Constant, Value, literal
+from tilewright.ir.types import I1
+from tilewright.ir.values import Constant, Value, identity, literal
 
-_OPPOSITE = {ops.EQ: ops.NE, ops.NE: ops.EQ, ops.LT: ops.GE, ops.GE: ops.LT, ops.GT: ops.LE, ops.LE: ops.GT}
 _MIRRORED = {ops.LT: ops.GT, ops.GT: ops.LT, ops.LE: ops.GE, ops.GE: ops.LE}
 
 
@@ -22,7 +20,7 @@ def invert_comparison(builder: Builder, op: Operation) -> Value | None:
     left, right = comparison.operands
     if left.type.is_float and comparison.kind not in (ops.EQ, ops.NE):
         return None
-    return builder.binary(_OPPOSITE[comparison.kind], left, right)
+    return builder.binary(ops.OPPOSITE[comparison.kind], left, right)
 
 
 def put_constant_right(builder: Builder, op: Operation) -> Value | None:
@@ -30,26 +28,6 @@ def put_constant_right(builder: Builder, op: Operation) -> Value | None:
     if op.kind in _MIRRORED and isinstance(left, Constant) and not isinstance(right, Constant):
         return builder.binary(_MIRRORED[op.kind], right, left)
     return None
-
-
-def decide_by_range(builder: Builder, op: Operation) -> Value | None:
-    """arange(64) < 64 always holds, and an unsigned x < 0 never does."""
-    value, bound = op.all_operands[0], literal(op.all_operands[1])
-    if bound is None or not value.type.is_integer:
-        return None
-    least, greatest = _range_of(value)
-    if op.kind in (ops.EQ, ops.NE):
-        return None if least <= bound <= greatest else Constant(op.result.type, op.kind is ops.NE)
-    first_above = bound + (op.kind in (ops.LE, ops.GT))
-    if least < first_above <= greatest:
-        return None
-    return Constant(op.result.type, (greatest < first_above) == (op.kind in (ops.LT, ops.LE)))
-
-
-def _range_of(value: Value) -> tuple[int, int]:
-    while move := made_by(value, *MOVES):
-        value = move.all_operands[0]
-    return (0, value.type.size - 1) if made_by(value, ops.ARANGE) else integer_range(value.type)
 
 
 def compare_widened_boolean(builder: Builder, op: Operation) -> Value | None:
@@ -76,6 +54,35 @@ def select_booleans(builder: Builder, op: Operation) -> Value | None:
     if other is condition or literal(other) == 0:
         return builder.and_(condition, chosen)
     return None
+
+
+def absorb_mask(builder: Builder, op: Operation) -> Value | None:
+    """(a & b) & a is a & b, and likewise for `or`."""
+    for whole, part in (op.all_operands, op.all_operands[::-1]):
+        if (inner := made_by(whole, op.kind)) and part in inner.all_operands:
+            return whole
+    return None
+
+
+def select_again(builder: Builder, op: Operation) -> Value | None:
+    """An arm that selects on the same condition has only one arm of its own that matters."""
+    condition, *arms = op.all_operands
+    for side, arm in enumerate(arms):
+        if (inner := made_by(arm, ops.SELECT)) and inner.all_operands[0] is condition:
+            arms[side] = inner.all_operands[1 + side]
+            return builder.select(condition, *arms)
+    return None
+
+
+def select_as_fill(builder: Builder, op: Operation) -> Value | None:
+    """where(mask, load(p, mask), 1.0) is load(p, mask, 1.0)."""
+    condition, chosen, other = op.all_operands
+    load = made_by(chosen, ops.LOAD)
+    if not load or load.all_operands[1] is not condition:
+        return None
+    if len(chosen.uses) == 1 and isinstance(other, Constant):
+        load.set_operand(2, other)
+    return chosen if identity(load.all_operands[2]) == identity(other) else None
 
 
 def load_with_constant_mask(builder: Builder, op: Operation) -> Value | None:

@@ -1,0 +1,73 @@
+"""Removes counted loops that run once, as a blocked loop does when one block covers it, or that achieve nothing.
+
+jump ^head(u32 0, %zero)                              ...the body, with 0 for %i and %zero for %acc
+^head(%i: u32, %acc: f32): loop %i, u32 1, ...        ...what follows, with %new for %acc
+^body: ...; jump ^head(%j, %new)
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tilewright.ir import ops
+from tilewright.ir.builder import Builder
+from tilewright.ir.clone import clone_op
+from tilewright.ir.edit import replace_with_jump
+from tilewright.ir.graph import Block, Function, Operation
+from tilewright.ir.loops import Loop, Loops
+from tilewright.ir.match import is_removable
+from tilewright.ir.values import Value, literal
+
+
+def remove_loops(function: Function) -> None:
+    # Each removal changes the edges, and so the loops and the dominators.
+    while any(block.terminator.kind is ops.LOOP for block in function.blocks) and _remove_one(Loops(function)):
+        pass
+
+
+def _remove_one(loops: Loops) -> bool:
+    for loop in loops:
+        if (counted := loop.counted) and loop.latch and counted.successors[1] not in loop:
+            if _is_idle(loop):
+                replace_with_jump(counted, counted.successors[1])
+                return True
+            if literal(counted.all_operands[1]) == 1 and _run_once(loop, counted, loop.latch, loops):
+                return True
+    return False
+
+
+def _values_of(block: Block) -> list[Value]:
+    return [*block.arguments, *(result for op in block.ops for result in op.results)]
+
+
+def _is_idle(loop: Loop) -> bool:
+    """An inner `while` might never end, which would be an effect."""
+    if len(loop.exits) > 1 or not all(inner.counted and not inner.children for inner in loop.children):
+        return False
+    if not all(is_removable(op) for block in loop.blocks for op in block.ops[:-1]):
+        return False
+    return all(user.block in loop for value in _values_of(loop.header) for user, _ in value.uses)
+
+
+def _run_once(loop: Loop, counted: Operation, latch: Block, loops: Loops) -> bool:
+    """The latch goes to a copy of the header, which leaves. What comes after the loop uses the copy's values."""
+    header, (body, after), dominates = loop.header, counted.successors, loops.dominators.dominates
+    later = []
+    for value in _values_of(header):
+        for user, index in value.uses:
+            assert user.block is not None
+            if user.block is not header and not dominates(body, user.block):
+                if len(after.incoming) > 1 or not dominates(after, user.block):
+                    return False  # a `break` leads here as well
+                later.append((user, index))
+    builder = Builder(header, location=counted.location)
+    builder.move_to(builder.new_block("last", [argument.type for argument in header.arguments]))
+    copies: dict[Any, Any] = dict(zip(header.arguments, builder.block.arguments, strict=True))
+    for op in header.ops[:-1]:
+        builder.block.insert(clone_op(op, copies))
+    builder.jump(after)
+    latch.terminator.set_successor(0, builder.block)
+    for user, index in later:
+        user.set_operand(index, copies[user.all_operands[index]])
+    replace_with_jump(counted, body)
+    return True
