@@ -16,7 +16,7 @@ Place = tuple[str, int]  # a file and a line
 
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _IR_PLACE = re.compile(rf" loc\(({_STRING}):(\d+):.*\)$")
-_IR_NUMBERING = re.compile(r"(?<=%)\d+\b|(?<=\w)\.\d+\b(?<!\d\.\d)")
+_IR_NUMBERING = re.compile(r"([%^](?:[A-Za-z_]\w*)?)[\d.]*")
 _LLVM_NODE = re.compile(r"^!(\d+) = (?:distinct )?!(?:DIFile|DILocation|DILexicalBlockFile)\((.*)\)$", re.MULTILINE)
 _LLVM_PLACE = re.compile(r",? !dbg !(\d+)")
 _ASSEMBLY_FILE = re.compile(rf"^\s*\.file\s+(\d+)\s+({_STRING})(?:\s+({_STRING}))?", re.MULTILINE)
@@ -94,7 +94,7 @@ def _unquoted(name: str) -> str:
 
 def _marked(before: Sequence[Line], after: Sequence[Line]) -> list[Line]:
     """Values are numbered afresh in each listing, so the comparison leaves their numbers out."""
-    old, new = ([(_IR_NUMBERING.sub("", line.text), line.place) for line in lines] for lines in (before, after))
+    old, new = ([(_IR_NUMBERING.sub(r"\1", line.text), line.place) for line in lines] for lines in (before, after))
     if abs(len(old) - len(new)) > _MOST_COMPARED:
         return list(after)
     lines: list[Line] = []

@@ -15,8 +15,9 @@ from tilewright.targets.nvidia.arithmetic import LIBDEVICE_PREFIX
 from tilewright.targets.nvidia.dialect import TRIPLE
 from tilewright.targets.nvidia.tools import require_libdevice
 
-# The tile passes have done the large things and ptxas optimises again, so LLVM's own pipeline would buy only time.
-_PASSES = ("always_inliner", "global_dead_code_eliminate", "sroa", "instruction_combine", "simplify_cfg")
+# Our passes have done the large things and ptxas optimises again. LLVM's combiner only lengthens the SASS of loops, and
+# its hoisting would undo a build for low register pressure.
+_PASSES = ("always_inliner", "global_dead_code_eliminate")
 _LIBDEVICE_CALL = re.compile(rf'^declare [^@\n]*@"({LIBDEVICE_PREFIX}\w+)"', re.MULTILINE)
 
 

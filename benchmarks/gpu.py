@@ -1,0 +1,186 @@
+"""Checks and times the workloads on a GPU: Tilewright, upstream Triton and PyTorch in turn, in one process.
+
+Run it with plain `python`, so that `import triton` gives upstream's. Without that, its columns are left out.
+With TILEWRIGHT_TARGET=sim:sm_80 and --check, it needs no GPU.
+"""
+
+import argparse
+import contextlib
+import importlib.util
+import json
+import math
+import os
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
+
+import torch
+
+import tilewright
+import tilewright.language
+
+TOLERANCES = {torch.float32: 2e-5, torch.float16: 2e-3, torch.bfloat16: 2e-2}
+TF32_TOLERANCE = 2e-3
+ROUNDS, REPEATS = 3, 15
+
+
+class Side(NamedTuple):
+    name: str
+    workloads: object  # the module
+    environment: dict
+    only_dots: bool = False
+
+    @contextlib.contextmanager
+    def active(self):
+        with mock.patch.dict(os.environ, self.environment):
+            yield
+
+
+def load_workloads(compiler):
+    """A copy of workloads.py and kernels.py of its own, in which `triton` is this compiler."""
+    names = ("triton", "triton.language", "kernels", "workloads")
+    saved = {name: sys.modules.pop(name) for name in names if name in sys.modules}
+    sys.modules.update({"triton": compiler, "triton.language": compiler.language})
+    try:
+        return importlib.import_module("workloads")
+    finally:
+        for name in names:
+            sys.modules.pop(name, None)
+        sys.modules.update(saved)
+
+
+def choose_sides(arguments):
+    ours = load_workloads(tilewright)
+    sides = [Side("sm_80 schedule", ours, {"TILEWRIGHT_HOPPER": "0"})]
+    if arguments.hopper:
+        sides.append(Side("Hopper schedule", ours, {"TILEWRIGHT_HOPPER": "1"}))
+    if not arguments.check and importlib.util.find_spec("triton"):
+        import triton
+
+        sides.append(Side("Triton", load_workloads(triton), {}))
+        if torch.cuda.get_device_capability()[0] == 9:
+            sides.append(Side("Triton mma.sync", load_workloads(triton), {"DISABLE_MMA_V3": "1"}, only_dots=True))
+    return sides
+
+
+def seconds(call):
+    """The median of some calls, each with a cold L2."""
+    flush = torch.empty(1 << 28, dtype=torch.int8, device="cuda")
+    events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(REPEATS)]
+    call()
+    for start, end in events:
+        flush.zero_()
+        start.record()
+        call()
+        end.record()
+    torch.cuda.synchronize()
+    return statistics.median(start.elapsed_time(end) for start, end in events) / 1e3
+
+
+def right_configs(side, work, exact, failures):
+    """The configurations that give the right answer. Upstream may find one too large for the card."""
+    tolerance = TF32_TOLERANCE if work.flops and work.out.dtype == torch.float32 else TOLERANCES[work.out.dtype]
+    for config in work.configs:
+        work.out.fill_(math.nan)
+        try:
+            work.launch(config)
+        except Exception as error:
+            if type(error).__name__ != "OutOfResources":
+                raise
+            failures.append(f"{side.name} {config}: {error}")
+            continue
+        error = ((work.out.double() - exact).norm() / exact.norm()).item()
+        if error < tolerance:
+            yield config
+        else:
+            failures.append(f"{side.name} {config}: the error is {error:.3g}")
+
+
+def measure(name, sides, scale, is_timed):
+    """Each side's seconds at its best configuration, and what went wrong."""
+    calls, failures, exact = {}, [], None
+    for side in sides:
+        torch.manual_seed(0)
+        work = side.workloads.ALL[name](side.workloads.Scale(*scale))
+        if side.only_dots and not work.flops:
+            continue
+        if exact is None:
+            exact = work.peer(*(each.double() if each.is_floating_point() else each for each in work.inputs))
+            calls["PyTorch"] = sides[0], lambda work=work: work.peer(*work.inputs)
+        with side.active():
+            launches = [lambda w=work, c=config: w.launch(c) for config in right_configs(side, work, exact, failures)]
+            if launches and is_timed:
+                calls[side.name] = side, min(launches, key=seconds)
+    rounds = {name: [] for name in calls if is_timed}
+    for _ in range(ROUNDS):
+        for name, times in rounds.items():
+            with calls[name][0].active():
+                times.append(seconds(calls[name][1]))
+    return {name: statistics.median(times) for name, times in rounds.items()}, failures
+
+
+def launch_seconds(sides):
+    x, y, out = (torch.ones(64, device="cuda") for _ in range(3))
+    calls = {side.name: side.workloads.kernels.add for side in sides if not side.only_dots}
+    calls = {name: lambda add=add: add[(1,)](x, y, out, 64, BLOCK=64) for name, add in calls.items()}
+    calls["PyTorch"] = lambda: torch.add(x, y, out=out)
+    samples = {name: [] for name in calls}
+    for _ in range(9):
+        for name, call in calls.items():
+            torch.cuda.synchronize()
+            start = time.perf_counter()
+            for _ in range(500):
+                call()
+            samples[name].append((time.perf_counter() - start) / 500)
+    return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def print_table(rows, sides):
+    names = [*(side.name for side in sides), "PyTorch"]
+    print(f"\n{torch.cuda.get_device_name()}: microseconds, and speed relative to Triton")
+    print(f"{'':14}", *(f"{name:>20}" for name in names))
+    for workload, times in rows.items():
+        base = times.get("Triton", math.nan)
+        cells = (f"{times[n] * 1e6:12.1f} {base / times[n]:6.2f}x" if n in times else " " * 20 for n in names)
+        print(f"{workload:14}", *cells)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="the workloads; by default, all")
+    parser.add_argument("--dtype", nargs="+", choices=("float32", "float16", "bfloat16"), default=["float16"])
+    parser.add_argument("--check", action="store_true", help="small ragged sizes, Tilewright alone, and no timing")
+    parser.add_argument("--hopper", action="store_true", help="the Hopper schedule too")
+    parser.add_argument("--json", type=Path, help="also write the seconds to this file")
+    arguments = parser.parse_args()
+    is_simulated = os.environ.get("TILEWRIGHT_TARGET", "").startswith("sim:")
+    if not (arguments.check if is_simulated else torch.cuda.is_available()):
+        parser.error("PyTorch sees no GPU; without one, use TILEWRIGHT_TARGET=sim:sm_80 with --check")
+
+    cache = tempfile.TemporaryDirectory()
+    os.environ.setdefault("TILEWRIGHT_CACHE_DIR", cache.name)
+    os.environ["TRITON_CACHE_DIR"] = cache.name
+    os.environ["TILEWRIGHT_ON_SPILL"] = "warn"
+    sides, rows, wrong = choose_sides(arguments), {}, 0
+    for dtype in arguments.dtype:
+        scale = "cpu" if is_simulated else "cuda", getattr(torch, dtype), "tiny" if arguments.check else "gpu"
+        for name in arguments.names or sides[0].workloads.ALL:
+            label = name if len(arguments.dtype) == 1 else f"{name} {dtype}"
+            rows[label], failures = measure(name, sides, scale, not arguments.check)
+            wrong += any(not failure.startswith("Triton") for failure in failures)
+            print(f"{label}:", "\n  ".join(failures) or "right", flush=True)
+    print(f"{len(rows) - wrong} of {len(rows)} right")
+    if not arguments.check:
+        rows["launch"] = launch_seconds(sides)
+        print_table(rows, sides)
+    if arguments.json:
+        arguments.json.write_text(json.dumps(rows, indent=1))
+    return bool(wrong)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,143 @@
+"""Whole kernels on the simulated GPU: the barriers that they get, their diagnostics, and the author's own PTX."""
+
+import re
+
+import numpy as np
+import pytest
+from lane_ptx import simulate
+
+import tilewright
+import tilewright.language as tl
+from tilewright import simulator
+from tilewright.errors import CompilationError, KernelError, LaunchError
+
+
+@pytest.fixture(autouse=True)
+def simulated(monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_TARGET", "sim:sm_80")
+
+
+@tilewright.jit
+def gemm(a, b, c, K):
+    index, depth = tl.arange(0, 64), tl.arange(0, 32)
+    total = tl.full((64, 64), 3.0, tl.float32)
+    for k in range(0, K, 32):
+        left = tl.load(a + index[:, None] * 128 + (k + depth)[None, :])
+        total = tl.dot(left, tl.load(b + (k + depth)[:, None] * 64 + index[None, :]), total)
+    tl.store(c + index[:, None] * 64 + index[None, :], total.to(tl.float16))
+
+
+def gemm_arguments(K):
+    a, b = (np.random.default_rng(0).integers(-2, 3, shape).astype(np.float16) for shape in ((64, 128), (128, 64)))
+    return a, b, np.zeros((64, 64), np.float16), K
+
+
+@pytest.mark.parametrize("K", [0, 32, 128])
+def test_a_pipelined_gemm_may_run_any_number_of_times(K):
+    a, b, c, _ = arguments = gemm_arguments(K)
+    kernel = gemm[(1,)](*arguments)
+    np.testing.assert_array_equal(c, 3 + a[:, :K] @ b[:K])
+    assert "cp.async" in kernel.metadata.ptx and kernel.program.report.bank_conflicts == 0
+
+
+def test_the_simulator_objects_when_any_barrier_or_wait_of_the_gemm_is_removed():
+    facts = gemm[(1,)](*gemm_arguments(128)).metadata
+    places = list(re.finditer(r"bar\.sync 0;|cp\.async\.wait_group \d+;", facts.ptx))
+    assert {match[0][:3] for match in places} == {"bar", "cp."} and len(places) >= 3
+    for match in places:
+        mutant = facts.ptx[: match.start()] + facts.ptx[match.end() :]
+        with pytest.raises((simulator.RaceError, simulator.UnfinishedCopyError)):
+            for K in (0, 128):
+                simulate(mutant, gemm_arguments(K), facts.threads, shared=facts.shared)
+
+
+@tilewright.jit
+def accumulate(x, out, n):
+    for start in range(0, n, 512):
+        offsets = start + tl.arange(0, 512)
+        tl.store(out + offsets, tl.load(out + offsets, offsets < n) + tl.load(x + offsets, offsets < n), offsets < n)
+
+
+def test_a_loop_over_whole_tiles_has_no_barrier_unless_its_arrays_may_overlap():
+    x, out = np.ones(2000, np.float32), np.ones(2000, np.float32)
+    assert "bar.sync" not in accumulate[(1,)](x, out, 2000).metadata.ptx and (out == 2).all()
+    assert "bar.sync" in accumulate[(1,)](x, x[1:], 1999).metadata.ptx and (x[1:513] == 2).all()
+
+
+def test_faults_name_the_kernels_line():
+    @tilewright.jit
+    def overrun(out, n):
+        tl.store(out + tl.arange(0, 32) + n, tl.program_id(0))
+
+    out = np.zeros(32, np.int32)
+    with pytest.raises(KernelError, match=r"(?s)^bad address.*tl\.store\(out"):
+        overrun[(1,)](out, 3)
+    with pytest.raises(LaunchError, match="at most 65535 programs on axes 1 and 2"):
+        overrun[(1, 1, 65536)](out, 0)
+
+
+def test_print_shows_each_element_once(capsys):
+    @tilewright.jit
+    def talk(x):
+        tl.device_print("100% %s", tl.load(x + tl.arange(0, 3)))
+        tl.device_print("bits", tl.load(x), hex=True)
+        tl.device_print("wide", tl.program_id(0).to(tl.int64) - 2**40)
+
+    talk[(1,)](np.array([1.5, -2, np.inf], np.float16))
+    assert sorted(capsys.readouterr().out.splitlines()) == [
+        "pid (0, 0, 0) bits 0x3e00",
+        "pid (0, 0, 0) idx (0) 100% %s 1.5",
+        "pid (0, 0, 0) idx (1) 100% %s -2",
+        "pid (0, 0, 0) idx (2) 100% %s inf",
+        "pid (0, 0, 0) wide -1099511627776",
+    ]
+
+
+def test_an_assertion_is_compiled_in_only_for_debugging():
+    @tilewright.jit
+    def positive(x):
+        tl.device_assert(tl.load(x + tl.arange(0, 300)) > 0, 'x is "positive"')
+
+    x = np.ones(300, np.int32)
+    positive[(1,)](x, debug=True)
+    x[299] = 0
+    assert "assert" not in positive[(1,)](x).metadata.ptx.partition(".file")[0]
+    with pytest.raises(KernelError, match=r'(?s)x is "positive".*tl\.device_assert'):
+        positive[(1,)](x, debug=True)
+
+
+@tilewright.jit
+def with_ptx(x, TEXT: tl.constexpr, CONSTRAINTS: tl.constexpr, PACK: tl.constexpr):
+    values = tl.load(x + tl.arange(0, 512))
+    tl.store(x + tl.arange(0, 512), tl.inline_asm_elementwise(TEXT, CONSTRAINTS, [values], values.dtype, True, PACK))
+
+
+def test_the_authors_ptx_gets_packed_registers():
+    x = np.arange(512).astype(np.uint8)
+    with_ptx[(1,)](x, "not.b32 $0, $1;", "=r,r", 4)
+    np.testing.assert_array_equal(x, ~np.arange(512).astype(np.uint8))
+
+
+@pytest.mark.parametrize(
+    ("text", "constraints", "complaint"),
+    [
+        ("mov.b32 $0, $2;", "=r,r", r"names \$2, but has only 2 operands"),
+        ("mov.b32 $0, $1;", "=r", "1 output constraints and then 1 input"),
+        ("mov.b32 $0, $1;", "=r,q", "unknown constraint 'q'"),
+        ("mov.b32 $0, $1;", "=h,r", "does not fit"),
+        ("frobnicate $0, $1;", "=r,r", "ptxas refuses the kernel's inline PTX"),
+    ],
+)
+def test_bad_ptx_is_blamed_on_its_line(text, constraints, complaint):
+    with pytest.raises(CompilationError, match=rf"(?s){complaint}.*inline_asm_elementwise"):
+        with_ptx[(1,)](np.zeros(512, np.int32), text, constraints, 1)
+
+
+def test_any_python_name_makes_an_entry():
+    @tilewright.jit
+    def größe(_, vprintf):
+        tl.store(_, vprintf)
+
+    out = np.zeros(1, np.int32)
+    größe[(1,)](out, 7)
+    assert out[0] == 7
