@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from tilewright.analysis.addresses import Bound, Level
 from tilewright.ir import ops
 from tilewright.ir.graph import Operation
-from tilewright.ir.types import I1, I64
+from tilewright.ir.types import I1
 from tilewright.ir.values import Constant, Value, literal
 from tilewright.targets.cpu import memory
 from tilewright.targets.cpu.frame import Frame
-from tilewright.targets.cpu.scoped import position_value
-from tilewright.targets.cpu.sinks import Chunk
+from tilewright.targets.cpu.scoped import boolean, position_value
+from tilewright.targets.cpu.sink import Chunk
 from tilewright.targets.cpu.steps import mask_of, vector_axis
 from tilewright.targets.cpu.survey import evaluate_polynomial, follow
 
@@ -20,8 +21,15 @@ from tilewright.targets.cpu.survey import evaluate_polynomial, follow
 _Direct = Callable[[Value, Value, Value], list[Value]]
 
 
+class Run(NamedTuple):
+    """A stretch of a row along which an access follows its stride."""
+
+    origin: Value  # where the row would start if the run reached back that far
+    end: Value | None  # None if the chunk at hand is known to lie within the run
+
+
 class Access:
-    """A load or a store. An *origin* is the address that its row would start at if the present run reached back there."""
+    """A load or a store."""
 
     def __init__(self, frame: Frame, op: Operation) -> None:
         self.frame = frame
@@ -30,16 +38,18 @@ class Access:
         self.element = self.pointer.type.pointee
         axis, addresses = vector_axis(self.pointer.type), frame.plan.addresses
         self.stride = addresses.stride(self.pointer, axis)
+        self.conditions = self.stride.conditions if self.stride else ()
         self.bounds = addresses.mask_bounds(self.mask, axis)
         self.is_masked = literal(self.mask) != 1
         self.is_contiguous = bool(self.stride and self.stride.step.constant == 1)
+        self._short_steps = (0, 1, -1, 2) if op.kind is ops.LOAD else (1, -1)
         self._attrs = {"volatile": True} if op.attrs.get("volatile") else {}
 
     @property
     def is_compact(self) -> bool:
         """Whether a run of it takes few instructions for each register, so that unrolling is cheap."""
         step = self.stride and self.stride.step.constant
-        return self.bounds.is_complete and step in ((0, 1, -1, 2) if self.op.kind is ops.LOAD else (1, -1))
+        return self.bounds.is_complete and step in self._short_steps
 
     def describe(self) -> dict[str, object]:
         """How the access is made, and why."""
@@ -67,8 +77,7 @@ class Access:
             if isinstance(part, Bound | Level) and part.mask:
                 chunk.evaluator.known[part.mask, follow(self.frame.b, part, index)] = true
 
-    def load(self, chunk: Chunk, origin: Value | None, is_regular: Value) -> Value:
-        """`is_regular` says whether the chunk lies in the run of `origin`."""
+    def load(self, chunk: Chunk, run: Run | None) -> Value:
         b, width = self.frame.b, chunk.evaluator.width
         mask, other = chunk.of(self.mask), chunk.of(self.op.operands[2])
         if literal(mask) == 0:
@@ -78,7 +87,7 @@ class Access:
             b.location = self.op.location
             return b.load(pointer, mask, other, **self._attrs)
         mask, other = b.spread(mask, width), b.spread(other, width)
-        stays_scalar = literal(is_regular) == 1 and literal(mask) == 1 and origin is not None
+        stays_scalar = run and run.end is None and literal(mask) == 1
 
         def direct(start: Value, step: Value, lanes: Value) -> list[Value]:
             if literal(step) == 1:
@@ -91,9 +100,9 @@ class Access:
                 return [memory.call_gather(self.frame, pointers, mask, other)]
             return [memory.gather(b, pointers, mask, other, self.frame.dummy(self.element))]
 
-        return self._emit(chunk, origin, is_regular, mask, direct, gathered)[0]
+        return self._emit(chunk, run, mask, direct, gathered)[0]
 
-    def store(self, chunk: Chunk, values: Value, origin: Value | None, is_regular: Value, streams: Value) -> None:
+    def store(self, chunk: Chunk, values: Value, run: Run | None, streams: Value | None = None) -> None:
         b, width = self.frame.b, chunk.evaluator.width
         mask, values = chunk.lanes_of(self.mask), b.spread(values, width)
         if width == 1:
@@ -110,7 +119,7 @@ class Access:
                 b.store(start, values, lanes, nontemporal=True, align=16)
 
             if literal(step) == 1:
-                b.choose(streams, past_the_cache, plainly)
+                b.choose(streams or boolean(False), past_the_cache, plainly)
             else:
                 memory.store_strided(b, start, step, values)
             return []
@@ -122,30 +131,27 @@ class Access:
                 memory.scatter(b, pointers, mask, values, self.frame.dummy(self.element))
             return []
 
-        self._emit(chunk, origin, is_regular, mask, direct, scattered)
+        self._emit(chunk, run, mask, direct, scattered)
 
     def _emit(
-        self,
-        chunk: Chunk,
-        origin: Value | None,
-        is_regular: Value,
-        mask: Value,
-        direct: _Direct,
-        by_lanes: Callable[[Value], list[Value]],
+        self, chunk: Chunk, run: Run | None, mask: Value, direct: _Direct, by_lanes: Callable[[Value], list[Value]]
     ) -> list[Value]:
-        b = self.frame.b
-        likely: bool | None = True
-        if origin is None:
+        b, at = self.frame.b, position_value(chunk.coordinates[-1])
+        if run is None:
             pointers = chunk.lanes_of(self.pointer)
             b.location = self.op.location
             start, step, is_regular = b.extract(pointers, 0), position_value(1), memory.consecutive(b, pointers)
-            likely = None
         else:
             b.location = self.op.location
             step = self.step()
-            start = b.addptr(origin, b.mul(b.cast(position_value(chunk.coordinates[-1]), I64), step))
+            start = b.addptr(run.origin, b.mul(at, step))
+            is_regular = (
+                b.le(b.add(at, chunk.evaluator.width), run.end) if run.end and self.conditions else boolean(True)
+            )
         if literal(mask) != 1 and not (literal(step) == 1 and self.frame.unit.masks(self.element)):
-            is_regular = b.and_(is_regular, b.every_lane(mask)) if literal(step) == 1 else Constant(I1, 0)
+            is_regular = (
+                b.and_(is_regular, b.every_lane(mask)) if literal(step) in self._short_steps else boolean(False)
+            )
             mask = Constant(mask.type, 1)
 
         def irregular() -> list[Value]:
@@ -153,4 +159,4 @@ class Access:
             b.location = self.op.location
             return by_lanes(pointers)
 
-        return list(b.choose(is_regular, lambda: direct(start, step, mask), irregular, likely=likely))
+        return list(b.choose(is_regular, lambda: direct(start, step, mask), irregular, likely=True if run else None))

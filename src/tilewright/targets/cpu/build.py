@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from tilewright.ir import ops
@@ -18,6 +19,7 @@ from tilewright.targets.base import Build
 from tilewright.targets.cpu import prepare
 from tilewright.targets.cpu.dialect import CpuDialect
 from tilewright.targets.cpu.lower import lower
+from tilewright.targets.cpu.one_row import expand_one_row_dots
 from tilewright.targets.cpu.unit import VectorUnit
 from tilewright.targets.cpu.vector_costs import CpuCosts
 from tilewright.targets.llvm import machine
@@ -47,15 +49,17 @@ def build(module: Module, runner: Runner, processor: machine.Processor, unit: Ve
 
 
 def _prepare(module: Module, runner: Runner, unit: VectorUnit) -> None:
-    def widen_totals(function: Function) -> None:
-        for combine in prepare.widen_totals(function):
-            module.add(combine)
+    def require(rewrite: Callable[..., None], *arguments: Any) -> None:
+        """A pass that lowering depends on, which therefore cannot be disabled."""
+        runner.step(rewrite.__name__, module, lambda: [rewrite(each, *arguments) for each in list(module.functions)])
 
-    def pack_dots(function: Function) -> None:
-        prepare.pack_dots(function, unit)
-
-    runner.run(
-        module, (translate_inline_ptx, prepare.drop_hints, prepare.scan_forward, widen_totals, prepare.orient_accesses)
-    )
+    require(translate_inline_ptx)
+    require(prepare.drop_hints)
+    require(prepare.scan_forward)
+    runner.apply(module, prepare.widen_totals, module)
+    runner.apply(module, prepare.orient_accesses)
     if any(module.kernel.ops(ops.PERMUTE, ops.DOT)):
-        runner.run(module, (prepare.sink_permutes, simplify, pack_dots, hoist_invariants, cse, dead_code))
+        runner.run(module, (prepare.sink_permutes, simplify))
+        runner.apply(module, expand_one_row_dots, module)
+        require(prepare.pack_dots, unit)
+        runner.run(module, (simplify, hoist_invariants, cse, dead_code))

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from tilewright.ir import ops
-from tilewright.ir.clone import clone_blocks
+from tilewright.ir.builder import Builder
 from tilewright.ir.cfg import reverse_post_order
+from tilewright.ir.clone import clone_blocks
 from tilewright.ir.graph import Function, Operation
-from tilewright.ir.types import integer_range, vector_of
+from tilewright.ir.kinds import OpKind
+from tilewright.ir.types import Type, integer_range, vector_of
 from tilewright.ir.values import Constant, Value
 from tilewright.targets.cpu.evaluate import apply
 from tilewright.targets.cpu.frame import Frame
@@ -26,6 +29,13 @@ def plain_operation(combine: Function) -> Operation | None:
     op, end = combine.entry.ops
     is_plain = op.kind in _PLAIN and set(op.operands) == set(combine.parameters) and end.operands == op.results
     return op if is_plain else None
+
+
+def plain_function(kind: OpKind, element: Type, **attrs: Any) -> Function:
+    function = Function(f"{kind.name}.{element}", (element, element), (element,))
+    b = Builder(function.entry)
+    b.return_(b.binary(kind, *function.parameters, **attrs))
+    return function
 
 
 def _neutral(op: Operation) -> float:

@@ -94,7 +94,7 @@ def find_demands(function: Function) -> dict[Value, Value]:
 
     for op in reversed(list(walk_ops(function))):
         for result in op.results:
-            masks = {demand(*use) for use in result.uses} if result.type.shape else set()
+            masks = {demand(*use) for use in result.uses} if result.type.shape and op.kind is not ops.SCAN else set()
             if len(masks) == 1 and (mask := masks.pop()):
                 demands[result] = mask
     return demands

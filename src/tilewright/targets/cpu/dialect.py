@@ -6,7 +6,7 @@ from tilewright.ir import ops
 from tilewright.ir.graph import Function, Operation
 from tilewright.ir.types import F64
 from tilewright.ir.values import literal
-from tilewright.targets.cpu.ops import FENCE_STREAMS, TEXT
+from tilewright.targets.cpu.ops import FENCE_STREAMS, TEXT, WIDE_CAS
 from tilewright.targets.llvm import arithmetic
 from tilewright.targets.llvm.dialect import Dialect
 from tilewright.targets.llvm.writer import Writer
@@ -34,12 +34,21 @@ def _fence_streams(w: Writer, op: Operation) -> None:
         w.effect("fence release")
 
 
+def _wide_cas(w: Writer, op: Operation) -> list[str]:
+    pointer, *words = op.operands
+    expected, new = (w.value(f"bitcast {w.typed(pair)} to i128") for pair in words)
+    outcome = w.value(f"cmpxchg {w.typed(pointer)}, i128 {expected}, i128 {new} acq_rel acquire, align 16")
+    found, swapped = (w.value(f"extractvalue {{i128, i1}} {outcome}, {part}") for part in (0, 1))
+    return [swapped, w.value(f"bitcast i128 {found} to {w.type(words[0].type)}")]
+
+
 class CpuDialect(Dialect):
     def __init__(self, triple: str, data_layout: str) -> None:
         handlers = {
             ops.DIV: _divide,
             ops.REM: _divide,
             FENCE_STREAMS: _fence_streams,
+            WIDE_CAS: _wide_cas,
             TEXT: lambda w, op: w.string(op.attrs["text"]),
         }
         super().__init__(triple, data_layout, handlers)

@@ -12,9 +12,9 @@ from functools import partial
 from tilewright.ir.types import I64, Type, vector_of
 from tilewright.ir.values import Constant, Value
 from tilewright.targets.cpu.frame import Frame, dense_strides
+from tilewright.targets.cpu.prefetch import Shares
 from tilewright.targets.cpu.scoped import Position, position_value
 from tilewright.targets.cpu.scratch import panel_count, panel_size, panel_width
-from tilewright.targets.cpu.prefetch import fetch_share
 from tilewright.targets.cpu.steps import Single
 from tilewright.targets.cpu.unit import VectorUnit
 
@@ -79,7 +79,9 @@ class _Dot:
         if start >= end:
             return state
         stop = b.min(live, end) if start + step < end else end
-        return b.choose(b.gt(live, start), lambda: b.repeat(start, stop, step, body, *state), lambda: state, likely=True)
+        return b.choose(
+            b.gt(live, start), lambda: b.repeat(start, stop, step, body, *state), lambda: state, likely=True
+        )
 
     def _panel(self, batch: Sequence[Position], column: Position, width: int) -> None:
         b, unit = self.b, self.frame.unit
@@ -87,18 +89,36 @@ class _Dot:
         groups = _row_blocks(self.result.type.shape[-2], max(unit.dot_rows * unit.dot_vectors // vectors, 1))
         blocks = sum(count for count, _ in groups)
 
+        depth, turns = self.right.type.shape[-2], blocks * panel_count(self.right)
+        shares = [Shares(self.frame, next_tile, turns, depth) for next_tile in self.forecasts]
+
         def block(height: int, row: Value, turn: Value) -> list[Value]:
-            for next_tile in self.forecasts:
-                fetch_share(self.frame, next_tile, turn, blocks * panel_count(self.right))
-            self._block(batch, row, column, height, width)
+            for share in shares:
+                if not share.is_gradual:
+                    share.fetch_turns(turn, b.add(turn, 1))
+            gradual = [partial(share.fetch_steps, share.pieces(turn)) for share in shares if share.is_gradual]
+            self._block(batch, row, column, height, width, gradual)
             return [b.add(turn, 1)]
 
         start, turn = 0, b.mul(b.shr(position_value(column), panel_width(self.right).bit_length() - 1), blocks)
+        last_turn = b.add(turn, blocks)
         for count, height in groups:
-            (turn,) = self._while_live(start, start + count * height, height, self.live_rows, partial(block, height), turn)
-            start += count * height
+            end = start + count * height
+            (turn,) = self._while_live(start, end, height, self.live_rows, partial(block, height), turn)
+            start = end
+        if not isinstance(self.live_rows, Constant):
+            for share in shares:
+                share.fetch_turns(turn, last_turn)
 
-    def _block(self, batch: Sequence[Position], row: Position, column: Position, height: int, width: int) -> None:
+    def _block(
+        self,
+        batch: Sequence[Position],
+        row: Position,
+        column: Position,
+        height: int,
+        width: int,
+        fetches: Sequence[Callable[[Position, int], None]],
+    ) -> None:
         frame, b, element = self.frame, self.b, self.result.type.element
         type, strides = vector_of(width, element), dense_strides(self.result.type.shape)
         depth, panel_step = self.right.type.shape[-2], panel_width(self.right)
@@ -112,6 +132,8 @@ class _Dot:
         def accumulate(count: int, at: Position, *sums: Value) -> Sequence[Value]:
             lefts = b.element_address(left, (at,), self.left_strides[-1:])
             rights = b.element_address(right, (at,), (panel_step,))
+            for fetch in fetches:
+                fetch(at, count)
             for k in range(count):
                 across = b.load(b.addptr(rights, k * panel_step), None, Constant(type, 0))
                 offsets = (r * self.left_strides[-2] + k * self.left_strides[-1] for r in range(height))

@@ -13,6 +13,7 @@ from tilewright.analysis.views import View, view_of
 from tilewright.errors import CompilationError
 from tilewright.ir import ops
 from tilewright.ir.graph import Operation
+from tilewright.ir.match import made_by
 from tilewright.ir.types import I1, I32, I64, U64, Type, vector_of
 from tilewright.ir.values import Constant, Value, literal
 from tilewright.targets.cpu.frame import Frame, dense_strides, held
@@ -120,8 +121,7 @@ class Evaluator:
         if op.kind is ops.SPLAT:
             return self.at(op.all_operands[0], index)
         if op.kind is ops.ARANGE:
-            first = b.cast(position_value(index.at[0]), I32)
-            return b.add(self.spread(first), iota(self.width, I32, index.steps[0])) if index.steps[0] else first
+            return self.positions(index.at[0], index.steps[0])
         if op.kind is ops.RESHAPE:
             return self.read(op.all_operands[0], index, tile.type.shape)
         if op.kind is ops.GATHER:
@@ -130,10 +130,27 @@ class Evaluator:
             return self._loader(self, op)
         raise CompilationError(f"the CPU target has no `{op.kind.name}` on tiles", op.location)
 
+    def positions(self, at: Position, step: int) -> Value:
+        first = self.b.cast(position_value(at), I32)
+        return self.b.add(self.spread(first), iota(self.width, I32, step)) if step else first
+
+    def _butterfly(self, picked: Value, at: Position, size: int) -> int | None:
+        """The constant by which each position is xor-ed to give its index, as in sorting networks and FFTs."""
+        xor = made_by(picked, ops.XOR)
+        distance = xor and literal(xor.operands[1])
+        is_inside = picked.type.shape and size & size - 1 == 0 and distance in range(size)
+        return distance if xor and is_inside and xor.operands[0] is self.positions(at, 1) else None
+
     def _gather(self, op: Operation, index: Index) -> Value:
         b, (source, indices), axis = self.b, op.operands, op.attrs["axis"]
         strides = dense_strides(source.type.shape)
         picked = self.at(indices, index)
+        is_along_lanes = index.steps[axis] == 1 and indices.type.shape == source.type.shape
+        if is_along_lanes and (distance := self._butterfly(picked, index.at[axis], source.type.shape[axis])):
+            partner = self.read(
+                source, index.moved(axis, b.xor(position_value(index.at[axis]), distance & -self.width), 1)
+            )
+            return b.shuffle(partner, partner, [lane ^ distance % self.width for lane in range(self.width)])
         picked = b.max(picked, 0) if picked.type.is_signed else picked
         picked = b.cast(b.min(b.cast(picked, U64), source.type.shape[axis] - 1), I64)
         if not picked.type.shape:

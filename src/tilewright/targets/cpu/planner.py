@@ -42,7 +42,9 @@ def plan_kernel(function: Function) -> Plan:
     steps = {b: _BlockPlanner(b, addresses, costs, homes, depths).plan() for b in reverse_post_order(function)}
     for block_steps in steps.values():
         assign_prefetches(block_steps, addresses)
-    return Plan(steps, addresses, find_demands(function), list(function.ops(ops.LOAD)))
+    return Plan(
+        steps, addresses, find_demands(function), {root_of(load.operands[0]) for load in function.ops(ops.LOAD)}
+    )
 
 
 def _permuted(value: Value) -> Value | None:

@@ -7,6 +7,7 @@ programs, and guesses that it will move as far again. A wrong guess costs only b
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from tilewright.ir import ops
@@ -20,7 +21,8 @@ from tilewright.targets.cpu.steps import long_axes, mask_of, squeeze
 from tilewright.targets.cpu.survey import Surveyor, evaluate_polynomial
 from tilewright.targets.cpu.unit import CACHE_LINE
 
-_READ, _SECOND_LEVEL, _DATA = 0, 2, 1
+_READ, _DATA, _FIRST_LEVEL, _SECOND_LEVEL = 0, 1, 3, 2  # as `llvm.prefetch` numbers them
+_MOST_IN_LOOP = 2  # prefetches of one tile for four steps of a dot
 
 
 class Forecast(NamedTuple):
@@ -52,38 +54,69 @@ def forecast(evaluator: Evaluator, load: Operation) -> Forecast:
     stride, surveyor = addresses.stride(pointer, axis), Surveyor(evaluator, 0, outer[0])
     assert stride is not None
     rows = surveyor.holds_until(stride.conditions, index)
-    rows = b.min(rows, surveyor.true_span(addresses.mask_bounds(mask_of(load), axis), index).end)
+    rows = b.min(rows, surveyor.true_span([(addresses.mask_bounds(mask_of(load), axis), index)]).end)
     return Forecast(start, rows, b.mul(evaluate_polynomial(frame, stride.step), size), (outer[0], columns), size)
 
 
 def fetch_chunk(frame: Frame, next_tile: Forecast, coordinates: tuple[Position, ...], width: int) -> None:
     """From a nest of the tile's own shape."""
     b, size = frame.b, next_tile.element_bytes
-    row = b.addptr(next_tile.start, b.mul(position_value(coordinates[0]), next_tile.row_step))
-    _fetch(frame, b.element_address(row, coordinates[-1:], (size,)), range(0, width * size, CACHE_LINE))
+    start = b.element_address(_row(frame, next_tile, position_value(coordinates[0])), coordinates[-1:], (size,))
+    _fetch(frame, start, range(0, width * size, CACHE_LINE), _FIRST_LEVEL)
 
 
-def fetch_share(frame: Frame, next_tile: Forecast, turn: Value, turns: int) -> None:
-    """From the `turn`th of so many equal pieces of work."""
-    b, (rows, columns) = frame.b, next_tile.shape
-    row_bytes = columns * next_tile.element_bytes
-    pieces = min(1 << max(turns // rows, 1).bit_length() - 1, 1 << (-(-row_bytes // CACHE_LINE)).bit_length() - 1)
-    piece_bytes, rows_each = -(-row_bytes // pieces), -(-rows // turns)
-    first = b.mul(b.shr(turn, pieces.bit_length() - 1), rows_each)
-    start = b.addptr(next_tile.start, b.mul(b.and_(turn, pieces - 1), piece_bytes))
-    # A row that starts within a line also ends within one.
-    offsets = [*range(0, piece_bytes, CACHE_LINE), piece_bytes - 1]
+class Shares:
+    """Deals a tile's rows out to the `turns` blocks of a dot, each of which has `depth` steps.
 
-    def fetch_row(row: Value) -> None:
-        _fetch(frame, b.addptr(start, b.mul(row, next_tile.row_step)), offsets)
+    A burst of prefetches stalls the processor, so where a share is small it is fetched a little at each step.
+    """
 
-    def fetch_rows() -> None:
-        b.repeat(0, rows_each, 1, lambda k: fetch_row(b.add(first, k)))
+    def __init__(self, frame: Frame, next_tile: Forecast, turns: int, depth: int) -> None:
+        self._frame, self._tile = frame, next_tile
+        rows, columns = next_tile.shape
+        self._row_bytes = columns * next_tile.element_bytes
+        self._turns_for_row = 1 << max(turns // rows, 1).bit_length() - 1
+        self._rows_in_turn = -(-rows // turns)
+        self._piece_bytes = -(-self._row_bytes // self._turns_for_row)
+        self._step_bytes = -(-self._piece_bytes // depth)
+        self.is_gradual = self._rows_in_turn * -(-self._step_bytes * 4 // CACHE_LINE) <= _MOST_IN_LOOP
 
-    b.choose(b.lt(first, next_tile.rows), fetch_rows)
+    def pieces(self, turn: Value) -> list[Value]:
+        """Where the parts of a turn's share start. Turns that are left over repeat the last row."""
+        b = self._frame.b
+        rows = [b.min(b.add(self._first_row(turn), k), b.sub(self._tile.rows, 1)) for k in range(self._rows_in_turn)]
+        offset = b.mul(b.and_(turn, self._turns_for_row - 1), self._piece_bytes)
+        return [b.addptr(_row(self._frame, self._tile, row), offset) for row in rows]
+
+    def fetch_steps(self, pieces: list[Value], step: Position, count: int) -> None:
+        """Aims at the end of each stretch: the processor's own prefetcher is more likely to have the line before."""
+        b, size = self._frame.b, count * self._step_bytes
+        for piece in pieces:
+            start = b.element_address(piece, (step,), (self._step_bytes,))
+            _fetch(self._frame, start, range(size - 1, -1, -CACHE_LINE), _SECOND_LEVEL)
+
+    def fetch_turns(self, start: Value, end: Value) -> None:
+        """The shares of several turns, all at once."""
+        b = self._frame.b
+        first, last = self._first_row(start), b.min(self._first_row(end), self._tile.rows)
+
+        def fetch_row(row: Value) -> None:
+            address = _row(self._frame, self._tile, row)
+            for_line = lambda offset: _fetch(self._frame, b.addptr(address, offset), (0,), _SECOND_LEVEL)  # noqa: E731
+            b.repeat(0, self._row_bytes + CACHE_LINE, CACHE_LINE, lambda at: for_line(b.min(at, self._row_bytes - 1)))
+
+        b.choose(b.lt(first, last), lambda: b.repeat(first, last, 1, fetch_row))
+
+    def _first_row(self, turn: Value) -> Value:
+        b = self._frame.b
+        return b.mul(b.shr(turn, self._turns_for_row.bit_length() - 1), self._rows_in_turn)
 
 
-def _fetch(frame: Frame, start: Value, offsets: range | list[int]) -> None:
-    hints = [Constant(I32, hint) for hint in (_READ, _SECOND_LEVEL, _DATA)]
+def _row(frame: Frame, tile: Forecast, row: Value) -> Value:
+    return frame.b.addptr(tile.start, frame.b.mul(row, tile.row_step))
+
+
+def _fetch(frame: Frame, start: Value, offsets: Iterable[int], level: int) -> None:
+    hints = [Constant(I32, hint) for hint in (_READ, level, _DATA)]
     for offset in offsets:
         frame.b.op(ops.EXTERN, (frame.b.addptr(start, offset), *hints), (), name="llvm.prefetch.p0")

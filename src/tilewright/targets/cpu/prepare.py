@@ -6,16 +6,16 @@ from tilewright.analysis.addresses import Addresses
 from tilewright.ir import ops
 from tilewright.ir.builder import Builder
 from tilewright.ir.cfg import walk_ops
-from tilewright.ir.graph import Function
+from tilewright.ir.dominators import Dominators
+from tilewright.ir.graph import Function, Module
 from tilewright.ir.match import made_by
-from tilewright.ir.types import F32, F64, Type
+from tilewright.ir.types import F32, F64, Type, tile_of
 from tilewright.ir.values import Constant, Value
-from tilewright.targets.cpu.combiner import plain_operation
+from tilewright.targets.cpu.combiner import plain_function, plain_operation
 from tilewright.targets.cpu.dot import choose_panel_width
 from tilewright.targets.cpu.ops import PACK, TRIMMED_DOT
-from tilewright.targets.cpu.trim import live_sizes
-from tilewright.ir.dominators import Dominators
 from tilewright.targets.cpu.steps import vector_axis
+from tilewright.targets.cpu.trim import live_sizes
 from tilewright.targets.cpu.unit import VectorUnit
 
 _SHORTEST_ORIENTED_AXIS = 8
@@ -44,21 +44,17 @@ def _flip(b: Builder, tile: Value, axis: int) -> Value:
     return b.value(ops.SLICE, (tile,), tile.type, starts=starts, steps=tuple(-1 if start else 1 for start in starts))
 
 
-def widen_totals(function: Function) -> list[Function]:
-    """Plain reductions and scans of 16-bit floats keep their totals in f32. Gives the new combining functions."""
-    made = []
+def widen_totals(function: Function, module: Module) -> None:
+    """Plain reductions and scans of 16-bit floats keep their totals in f32."""
     for op in function.ops(ops.REDUCE, ops.SCAN):
         plain, type = plain_operation(op.attrs["combine"]), op.results[0].type
         if plain and type.is_float and type.bits < 32:
-            combine = Function(f"{plain.kind.name}.f32", (F32, F32), (F32,))
-            inside, b = Builder(combine.entry), Builder.before(op)
-            inside.return_(inside.binary(plain.kind, *combine.parameters, **plain.attrs))
-            wide = b.value(
-                op.kind, (b.cast(op.operands[0], F32),), type.with_element(F32), **op.attrs | {"combine": combine}
+            b, attrs = (
+                Builder.before(op),
+                op.attrs | {"combine": module.add(plain_function(plain.kind, F32, **plain.attrs))},
             )
+            wide = b.value(op.kind, (b.cast(op.operands[0], F32),), type.with_element(F32), **attrs)
             op.replace_with(b.cast(wide, type.element))
-            made.append(combine)
-    return made
 
 
 def orient_accesses(function: Function) -> None:
@@ -104,7 +100,7 @@ def _absorbs(tile: Value, known: dict[Value, bool], depth: int) -> bool:
 def _permuted(b: Builder, tile: Value, order: tuple[int, ...], made: dict[Value, Value]) -> Value:
     if tile not in made:
         op, shape = tile.op, tuple(tile.type.shape[axis] for axis in order)
-        type = type_of(tile.type, shape)
+        type = tile_of(shape, tile.type.element)
         if op is None:
             made[tile] = b.permute(tile, order)
         elif op.kind is ops.SPLAT:
@@ -116,10 +112,6 @@ def _permuted(b: Builder, tile: Value, order: tuple[int, ...], made: dict[Value,
         else:
             made[tile] = b.value(op.kind, [_permuted(b, x, order, made) for x in op.operands], type, **op.attrs)
     return made[tile]
-
-
-def type_of(like: Type, shape: tuple[int, ...]) -> Type:
-    return type(like)(shape, like.element)  # type: ignore[call-arg]
 
 
 def pack_dots(function: Function, unit: VectorUnit) -> None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 from tilewright.ir import ops
@@ -155,11 +156,21 @@ class ScopedBuilder(Builder):
             vectors = [self.shuffle(*pair, lanes) for pair in zip(vectors[::2], vectors[1::2], strict=True)]
         return vectors[0]
 
-    def all_of(self, conditions: Sequence[Value]) -> Value:
-        result: Value = Constant(I1, 1)
-        for condition in conditions:
-            result = self.and_(result, condition)
-        return result
+    def all_of(self, conditions: Iterable[Value]) -> Value:
+        return self._combined(ops.AND, [boolean(True), *conditions])
+
+    def least(self, values: Iterable[Value]) -> Value:
+        return self._combined(ops.MIN, values)
+
+    def greatest(self, values: Iterable[Value]) -> Value:
+        return self._combined(ops.MAX, values)
+
+    def _combined(self, kind: OpKind, values: Iterable[Value]) -> Value:
+        """Those of outer loops are combined first, so that it happens there."""
+        ordered = sorted(
+            {identity(value): value for value in values}.values(), key=lambda v: self._depths.get(v.block, 0)
+        )
+        return reduce(partial(self.binary, kind), ordered)
 
     def greatest_lane(self, vector: Value) -> Value:
         """Of i32."""
@@ -172,6 +183,10 @@ class ScopedBuilder(Builder):
         if not mask.type.shape or literal(mask) is not None:
             return self.extract(mask, 0) if mask.type.shape else mask
         return self.op(ops.EXTERN, (mask,), (I1,), name=f"llvm.vector.reduce.and.v{mask.type.size}i1", pure=True).result
+
+
+def boolean(truth: bool) -> Value:
+    return Constant(I1, truth)
 
 
 def position_value(position: Position) -> Value:

@@ -58,7 +58,7 @@ class Plan:
     addresses: Addresses
     # For tiles whose elements matter only where a mask is true, that mask.
     demands: dict[Value, Value]
-    loads: list[Operation]
+    loaded_roots: set[Value]  # the pointers that loads were computed from
 
 
 def squeeze(type: Type) -> tuple[int, ...]:

@@ -5,7 +5,7 @@ The answers say where the row's accesses follow their strides, where every mask 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import reduce
 from typing import NamedTuple
 
@@ -68,15 +68,22 @@ class Surveyor:
                 end = b.min(end, span.end)
         return b.select(b.all_of(flags), end, self._here)
 
-    def true_span(self, bounds: MaskBounds, index: Index) -> Span:
-        """Where a mask's parts are all true, as far as its conditions hold."""
+    def true_span(self, masks: Iterable[tuple[MaskBounds, Index]], limits: Iterable[Value] = ()) -> Span:
+        """Where the parts of some masks are all true, as far as their conditions hold, and up to the first limit."""
         b = self._b
-        return self.overlap([self._true_span(part, follow(b, part, index)) for part in bounds.parts])
-
-    def overlap(self, spans: Sequence[Span]) -> Span:
-        starts = [span.start for span in spans if span.start is not self._here] or [self._here]
-        ends = [span.end for span in spans if span.end is not self._end] or [self._end]
-        return Span(reduce(self._b.max, starts), reduce(self._b.min, ends))
+        levels, starts, ends = [], [], list(limits)
+        for bounds, index in masks:
+            for part in bounds.parts:
+                inner = follow(b, part, index)
+                if isinstance(part, Level):
+                    levels.append(self._evaluator.at(part.mask, inner))
+                else:
+                    span = self._true_span(part, inner)
+                    starts += [span.start] * (span.start is not self._here)
+                    ends.append(span.end)
+        return Span(
+            b.greatest(starts or [self._here]), b.select(b.all_of(levels), b.least(ends or [self._end]), self._here)
+        )
 
     def _does_not_wrap(self, condition: NoWrap, index: Index) -> Value:
         """Judged as if the whole length were still ahead, which takes one comparison and errs on the safe side."""

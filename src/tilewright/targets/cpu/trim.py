@@ -17,7 +17,7 @@ from tilewright.ir import ops
 from tilewright.ir.builder import Builder
 from tilewright.ir.clone import clone_op
 from tilewright.ir.dominators import Dominators
-from tilewright.ir.graph import Block, Function, Operation
+from tilewright.ir.graph import Block, Operation
 from tilewright.ir.match import is_movable, made_by
 from tilewright.ir.types import I32
 from tilewright.ir.values import Constant, Value, literal

@@ -17,6 +17,7 @@ class VectorUnit(NamedTuple):
     least_masked_bits: int  # the narrowest element that masked loads and stores take; 0 if there are none
     has_fma: bool = True
     converts_f16: bool = True
+    has_wide_cas: bool = True
 
     def lanes(self, element: Type) -> int:
         return self.vector_bytes // element.element_bytes
@@ -28,13 +29,13 @@ class VectorUnit(NamedTuple):
 AVX512 = VectorUnit("AVX-512", 64, 6, 4, 8)
 AVX2 = VectorUnit("AVX2", 32, 6, 2, 32)
 NEON = VectorUnit("NEON", 16, 5, 4, 0)
-GENERIC = VectorUnit("128-bit", 16, 4, 2, 0, has_fma=False, converts_f16=False)
+GENERIC = VectorUnit("128-bit", 16, 4, 2, 0, has_fma=False, converts_f16=False, has_wide_cas=False)
 
 
 def unit_for(triple: str, features: str) -> VectorUnit:
     enabled = {feature[1:] for feature in features.split(",") if feature.startswith("+")}
-    if {"avx512f", "avx512bw", "avx512vl", "avx512dq"} <= enabled:
+    if {"avx512f", "avx512bw", "avx512vl", "avx512dq", "cx16"} <= enabled:
         return AVX512
-    if {"avx2", "fma", "f16c"} <= enabled:
+    if {"avx2", "fma", "f16c", "cx16"} <= enabled:
         return AVX2
     return NEON if triple.startswith(("aarch64", "arm64")) else GENERIC

@@ -1,0 +1,125 @@
+"""Reductions and scans, along a nest's rows or across them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tilewright.ir import ops
+from tilewright.ir.graph import Operation
+from tilewright.ir.types import I1
+from tilewright.ir.values import Constant, Value
+from tilewright.targets.cpu.combiner import Chunks, Combiner
+from tilewright.targets.cpu.evaluate import Evaluator, Index, index_in
+from tilewright.targets.cpu.frame import Frame
+from tilewright.targets.cpu.scoped import Position, position_value
+from tilewright.targets.cpu.sink import Chunk, Sink
+
+
+class _Combining(Sink):
+    def __init__(self, frame: Frame, op: Operation) -> None:
+        super().__init__(frame, op)
+        self.axis: int = op.attrs["axis"]
+        self.combiner = Combiner(frame, op.attrs["combine"])
+        if not self.combiner.takes_vectors:
+            self.most_lanes = 1
+
+    def _operands(self, chunk: Chunk) -> tuple[Chunks, Index, Value]:
+        """Their chunks, their index, and whether it is at the start of the axis."""
+        chunks, index = [chunk.lanes_of(operand) for operand in self.op.operands], chunk.index(self.op.operands[0])
+        self.b.location = self.op.location
+        return chunks, index, self.b.eq(position_value(index.at[self.axis]), 0)
+
+
+class RowReduction(_Combining):
+    """A wide chunk is folded before it meets the total, so the chain from one to the next is a single operation."""
+
+    def begin_row(self, width: int) -> Chunks:
+        return self.combiner.initial(width)
+
+    def take(self, chunk: Chunk, state: Chunks) -> Chunks:
+        new, _, is_first = self._operands(chunk)
+        fold, width = self.combiner.fold, state[0].type.size
+        if chunk.evaluator.width < width:  # the row's last few elements
+            return self.combiner(fold(state, 1), fold(new, 1))
+        return self.combiner.onto(state, fold(new, width), is_first)
+
+    def take_repeated(self, chunk: Chunk, count: Value, state: Chunks) -> Chunks | None:
+        b, plain, element = self.b, self.combiner.plain, chunk.of(self.op.operands[0])
+        if not plain or plain.kind in (ops.MUL, ops.XOR) or element.type.shape:
+            return None
+        width = state[0].type.size
+        if plain.kind is ops.ADD:
+            if element.type is I1:
+                return None
+            element = b.mul(element, b.cast(b.div(count, width), element.type))
+        return self.combiner(state, [b.spread(element, width)])
+
+    def end_row(self, row: Sequence[Position], state: Chunks) -> None:
+        self.b.location = self.op.location
+        for result, total in zip(self.op.results, self.combiner.fold(state, 1), strict=True):
+            if result.type.shape:
+                Evaluator(self.frame, {}, 1).write(result, index_in(result.type, row, 0), total)
+            else:
+                self.frame.scalars[result] = total
+
+
+class ColumnReduction(_Combining):
+    """Across rows, the totals stay in scratch."""
+
+    def take(self, chunk: Chunk, state: Chunks) -> Chunks:
+        new, index, is_first = self._operands(chunk)
+        evaluator, index = chunk.evaluator, index.without(self.axis)
+        totals = [evaluator.read(result, index) for result in self.op.results]
+        combined = self.combiner.unless_first(is_first, new, self.combiner(totals, new))
+        for result, total in zip(self.op.results, combined, strict=True):
+            evaluator.write(result, index, total)
+        return ()
+
+
+class RowScan(_Combining):
+    """Each register is scanned by itself. The carry from one to the next is a single operation."""
+
+    writes_results = False
+
+    def begin_row(self, width: int) -> Chunks:
+        return self.combiner.initial(width)
+
+    def take(self, chunk: Chunk, state: Chunks) -> Chunks:
+        b = self.b
+        new, _, is_first = self._operands(chunk)
+        width = min(state[0].type.size, chunk.evaluator.width)
+        carry: Chunks = [b.part(vector, 0, width) for vector in state]
+        pieces = []
+        for start in range(0, chunk.evaluator.width, width):
+            local = self._within([b.part(vector, start, width) for vector in new])
+            pieces.append(self.combiner.onto(carry, local, is_first))
+            last = [b.shuffle(vector, vector, [width - 1] * width) if width > 1 else vector for vector in local]
+            carry, is_first = self.combiner.onto(carry, last, is_first), Constant(I1, 0)
+        for result, parts in zip(self.op.results, zip(*pieces, strict=True), strict=True):
+            chunk.define(result, b.joined(parts))
+        return carry
+
+    def _within(self, vectors: Chunks) -> Chunks:
+        """In each round, the upper half of every block takes in the last lane of the lower half."""
+        b, width, half = self.b, vectors[0].type.size, 1
+        while half < width:
+            sources = [min(lane // (2 * half) * 2 * half + half - 1, width - 1) for lane in range(width)]
+            combined = self.combiner([b.shuffle(vector, vector, sources) for vector in vectors], vectors)
+            blend = [lane + width * bool(lane & half) for lane in range(width)]
+            vectors = [b.shuffle(old, new, blend) for old, new in zip(vectors, combined, strict=True)]
+            half *= 2
+        return vectors
+
+
+class ColumnScan(_Combining):
+    writes_results = False
+
+    def take(self, chunk: Chunk, state: Chunks) -> Chunks:
+        b = self.b
+        new, index, is_first = self._operands(chunk)
+        above = index.moved(self.axis, b.max(b.sub(position_value(index.at[self.axis]), 1), 0))
+        totals = [chunk.evaluator.read(result, above) for result in self.op.results]
+        combined = self.combiner.unless_first(is_first, new, self.combiner(totals, new))
+        for result, total in zip(self.op.results, combined, strict=True):
+            chunk.define(result, total)
+        return ()

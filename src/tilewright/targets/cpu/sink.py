@@ -1,0 +1,64 @@
+"""A chunk of a nest, and what every consumer of chunks has in common."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tilewright.ir.graph import Operation
+from tilewright.ir.values import Value
+from tilewright.targets.cpu.combiner import Chunks
+from tilewright.targets.cpu.evaluate import Evaluator, Index, index_in
+from tilewright.targets.cpu.frame import Frame
+from tilewright.targets.cpu.scoped import Position
+
+
+class Chunk(NamedTuple):
+    """Some consecutive elements of a row of a nest."""
+
+    evaluator: Evaluator
+    coordinates: tuple[Position, ...]
+
+    def index(self, tile: Value) -> Index:
+        return index_in(tile.type, self.coordinates, int(self.evaluator.width > 1))
+
+    def of(self, tile: Value) -> Value:
+        """A scalar if every lane is the same."""
+        return self.evaluator.at(tile, self.index(tile))
+
+    def lanes_of(self, tile: Value) -> Value:
+        return self.evaluator.spread(self.of(tile))
+
+    def define(self, tile: Value, value: Value) -> None:
+        self.evaluator.known[tile, self.index(tile)] = value
+
+    def fork(self) -> Chunk:
+        return self._replace(evaluator=self.evaluator.fork())
+
+
+class Sink:
+    """Takes a row's chunks in order. Its state, some vectors, is carried from each to the next."""
+
+    most_lanes = 1 << 10
+    writes_results = True  # otherwise it defines their chunks, and the nest writes those that are needed
+
+    def __init__(self, frame: Frame, op: Operation) -> None:
+        self.frame = frame
+        self.b = frame.b
+        self.op = op
+
+    def begin_nest(self) -> None:
+        return
+
+    def begin_row(self, width: int) -> Chunks:
+        return ()
+
+    def take(self, chunk: Chunk, state: Chunks) -> Chunks:
+        raise NotImplementedError
+
+    def take_repeated(self, chunk: Chunk, count: Value, state: Chunks) -> Chunks | None:
+        """Take `count` elements at once, if the chunk shows that they are all equal and there is a closed form."""
+        return None
+
+    def end_row(self, row: Sequence[Position], state: Chunks) -> None:
+        return

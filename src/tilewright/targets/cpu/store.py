@@ -1,0 +1,69 @@
+"""A nest's store, which goes straight to memory, past the cache if the output is large, or to a staging area."""
+
+from __future__ import annotations
+
+from functools import reduce
+
+from tilewright.ir.types import I64
+from tilewright.ir.values import Value
+from tilewright.targets.cpu.access import Access, Run
+from tilewright.targets.cpu.evaluate import Evaluator, index_in, locate
+from tilewright.targets.cpu.frame import dense_strides
+from tilewright.targets.cpu.overlap import check_overlap, root_of
+from tilewright.targets.cpu.scoped import boolean
+from tilewright.targets.cpu.sink import Chunk
+from tilewright.targets.cpu.steps import Nest
+from tilewright.targets.cpu.unit import CACHE_LINE
+
+# An output this large would push everything else out of the cache, and not be there itself when it is next read.
+_STREAMED_BYTES = 12 << 20
+_LONG_ROW_BYTES = 2048  # in a shorter row, streaming needs whole cache lines
+_STREAM_ALIGNMENT = 16
+
+
+class NestStore:
+    def __init__(self, nest: Nest, access: Access) -> None:
+        self.access = access
+        self.is_fused = boolean(True)  # whether it goes to memory while the nest's loads are still going on
+        self._nest = nest
+        self._row_bytes = nest.shape[-1] * access.element.element_bytes
+        self._streams = boolean(False)
+        self._streamed_width = 0
+
+    def prepare(self, scalars: Evaluator, full_width: int) -> None:
+        access, frame, b = self.access, scalars.frame, scalars.b
+        is_apart = boolean(True)
+        if self._nest.staging:
+            self.is_fused, is_apart = check_overlap(scalars, access.op, self._nest.checked_loads)
+        size = access.element.element_bytes
+        is_wide = full_width * size % _STREAM_ALIGNMENT == 0 and self._row_bytes >= 2 * CACHE_LINE
+        is_read_too = root_of(access.pointer) in frame.plan.loaded_roots
+        if frame.may_stream and access.is_contiguous and access.is_compact and is_wide and not is_read_too:
+            frame.has_streamed, self._streamed_width = True, full_width
+            programs = -(-_STREAMED_BYTES // (access.pointer.type.size * size))
+            self._streams = b.all_of([b.ge(reduce(b.mul, frame.grid), programs), is_apart, self.is_fused])
+
+    def emit(self, chunk: Chunk, values: Value, run: Run | None) -> None:
+        access, staging, b = self.access, self._nest.staging, chunk.evaluator.b
+        if run and run.end is None and access.bounds.is_complete and chunk.evaluator.width > 1:
+            self._emit_full(chunk, values, run.origin)
+        elif staging:
+            b.choose(
+                self.is_fused,
+                lambda: access.store(chunk.fork(), values, run),
+                lambda: chunk.evaluator.write(staging, chunk.index(staging), values),
+                likely=True,
+            )
+        else:
+            access.store(chunk, values, run)
+
+    def _emit_full(self, chunk: Chunk, values: Value, origin: Value) -> None:
+        frame, b, streams = chunk.evaluator.frame, chunk.evaluator.b, None
+        if staging := self._nest.staging:
+            index = index_in(staging.type, (*chunk.coordinates[:-1], 0), 0)
+            staged, _ = locate(b, frame.buffer(staging), dense_strides(staging.type.shape), index)
+            origin = b.select(self.is_fused, origin, staged)
+        if chunk.evaluator.width == self._streamed_width:
+            alignment = _STREAM_ALIGNMENT if self._row_bytes >= _LONG_ROW_BYTES else CACHE_LINE
+            streams = b.and_(self._streams, b.eq(b.and_(b.cast(origin, I64), alignment - 1), 0))
+        self.access.store(chunk, values, Run(origin, None), streams)
