@@ -35,6 +35,7 @@ class AliasImporter:
         name = module.__name__
         if name not in MODULES:
             sys.modules[name] = _our_module(name)
+            vars(sys.modules[name]).setdefault("__path__", [])  # so that modules it holds can be imported through it
             if name == "triton.language":  # kernels reach it as `tl.target_info`, without importing it
                 vars(sys.modules[name])["target_info"] = _our_module(f"{name}.target_info")
             return

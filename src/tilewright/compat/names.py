@@ -57,7 +57,7 @@ MODULES: dict[str, dict[str, str]] = {
         **_JIT,
         **_TENSORS,
         **_from("language.constants", "ConstexprFunction constexpr_function"),
-        **_from("compat.tensors", "mangle_type"),
+        **_from("compat.tensors", "mangle_type type_canonicalisation_dict"),
         "JITCallable": "language.function:KernelFunction",
         "KernelParam": "language.function",
     },

@@ -7,9 +7,20 @@ from typing import Any
 from tilewright.language.constants import constexpr
 from tilewright.language.function import KernelFunction
 from tilewright.runtime.arguments import natural_type
-from tilewright.runtime.arrays import array_reader
+from tilewright.runtime.arrays import reader_for
 
 _NAMES = {"f8e4m3": "fp8e4nv", "f8e5m2": "fp8e5", "f16": "fp16", "f32": "fp32", "f64": "fp64", "i1": "u1"}
+
+# From the names that PyTorch, NumPy and the language have for a type, to the one in signatures.
+type_canonicalisation_dict = {
+    **{f"{kind}{bits}": f"{kind[0]}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
+    **{f"float{bits}": f"fp{bits}" for bits in (16, 32, 64)},
+    **{f"float8{layout}": f"fp8{layout}" for layout in ("e4nv", "e5", "e4b15", "e4b8", "e5b16")},
+    **dict.fromkeys(("bool", "int1", "uint1", "i1"), "u1"),
+    **{"float8_e4m3fn": "fp8e4nv", "float8_e5m2": "fp8e5", "float8_e4m3fnuz": "fp8e4b8", "float8_e5m2fnuz": "fp8e5b16"},
+    **{"bfloat16": "bf16", "half": "fp16", "float": "fp32", "double": "fp64", "int": "i32"},
+}
+type_canonicalisation_dict |= {name: name for name in type_canonicalisation_dict.values()}
 
 
 class TensorWrapper:
@@ -68,6 +79,6 @@ def mangle_type(value: Any, specialize: bool = False) -> Any:
         or (specialize and type(value) is int and value == 1)
     ):
         return "constexpr"
-    read = array_reader(type(value))
+    read = reader_for(value)
     name = str(read(value).element if read else natural_type(value))
     return "*" * bool(read) + _NAMES.get(name, name)

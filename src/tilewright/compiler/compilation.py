@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import os
 import threading
 from collections.abc import Iterator, Mapping
@@ -85,7 +87,7 @@ class Compilation:
     @property
     def build(self) -> Build:
         if self._build is None:
-            with compiler_lock:
+            with compiler_lock, _collector_paused():
                 if not self.is_cached:
                     self.adopt(self._compile())
         assert self._build is not None
@@ -121,6 +123,18 @@ class Compilation:
             from tilewright.compiler.reproducer import with_reproducer
 
             raise with_reproducer(error, self.module(), self.target, self.options) from error
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """IR is many short-lived cycles. Collecting meanwhile would age them, and bring on a walk of the whole heap."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Access:

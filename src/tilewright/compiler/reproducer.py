@@ -19,13 +19,14 @@ import pickle
 from tilewright.compiler.build import build_for
 from tilewright.ir.parser import parse_module
 from tilewright.options import Options
+from tilewright.passes.runner import Record
 
 KERNEL = (
 {lines}
 )
 TARGET = pickle.loads({target!r})  # {key!r}
 
-build_for(TARGET, parse_module(KERNEL), {options!r})
+build_for(TARGET, parse_module(KERNEL), {options!r}, Record())
 """
 
 

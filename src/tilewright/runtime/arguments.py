@@ -16,7 +16,7 @@ from tilewright.language.dependencies import Dependencies
 from tilewright.language.dtypes import dtype
 from tilewright.language.function import KernelFunction, KernelParam
 from tilewright.language.signature import Descriptor, Dynamic, Spec, Static
-from tilewright.runtime.arrays import HOST, Array, Device, Placeholder, array_reader
+from tilewright.runtime.arrays import HOST, Array, Device, Placeholder, reader_for
 from tilewright.runtime.descriptor import TensorDescriptor
 from tilewright.runtime.settings import OPTION_NAMES
 
@@ -80,7 +80,7 @@ class Arguments:
         kind: Any = type(value)
         if kind is int or kind is float or kind is bool:
             return value
-        if read := array_reader(kind):
+        if read := reader_for(value):
             self._arrays.append((name, array := read(value)))
             return array
         if isinstance(value, _STATIC_KINDS):

@@ -102,9 +102,13 @@ def element_of(dtype: Any) -> ScalarType:
     return element
 
 
+def reader_for(value: Any) -> Callable[[Any], Array] | None:
+    """What describes this value, or None if it is not an array."""
+    return _reader_of(value.__class__)
+
+
 @functools.lru_cache(maxsize=256)
-def array_reader(kind: Any) -> Callable[[Any], Array] | None:
-    """What describes values of this class, or None if they are not arrays."""
+def _reader_of(kind: Any) -> Callable[[Any], Array] | None:
     if issubclass(kind, np.ndarray):
         return _read_numpy
     if is_cupy(kind):  # not through DLPack, which would tie it to the legacy stream and break graph capture

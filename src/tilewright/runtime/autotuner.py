@@ -14,8 +14,14 @@ from tilewright.errors import LaunchError
 from tilewright.runtime.config import Config
 from tilewright.runtime.launchable import Wrapper
 from tilewright.runtime.route import ASSIGNMENT, Route
+from tilewright.runtime.timing import do_bench
 
 Hook = Callable[..., object]
+
+# One tuning at a time, since they would spoil each other's timings.
+_tuning_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_tuning_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 class Autotuner(Wrapper):
@@ -56,7 +62,6 @@ class Autotuner(Wrapper):
         self.best_config: Config | None = None
         self.configs_timings: dict[Config, float] = {}  # milliseconds, from the latest tuning
         self._restore: Callable[[], None] | None = None
-        self._lock = threading.RLock()
 
     def _complete(self, route: Route, args: tuple[Any, ...], kwargs: dict[str, Any], launch: dict[str, Any]) -> Any:
         config = self.configs[0]
@@ -100,8 +105,6 @@ class Autotuner(Wrapper):
 
     @functools.cached_property
     def do_bench(self) -> Callable[..., Any]:
-        from tilewright.testing import do_bench
-
         budgets: dict[str, Any] = {"warmup": self.num_warmups, "rep": self.num_reps}
         return self.own_bench or functools.partial(do_bench, **{k: v for k, v in budgets.items() if v is not None})
 
@@ -123,7 +126,7 @@ class Autotuner(Wrapper):
 
     @contextlib.contextmanager
     def _tuning(self, args: Sequence[Any]) -> Any:
-        with self._lock:
+        with _tuning_lock:
             self.nargs = self._named(args, {})
             try:
                 yield

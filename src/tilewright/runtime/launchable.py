@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import pickle
+import sys
 from collections.abc import Callable, Sequence
 from types import MethodType
 from typing import Any, Generic, TypeVar
@@ -49,7 +50,6 @@ class KernelInterface(Generic[T]):
 class Layer(KernelInterface[T]):
     """A kernel or a decorator of ours. Launches that start here are repeated in native code, down to the last layer."""
 
-    arg_names: list[str]
     _launcher: Any = None
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
@@ -67,7 +67,7 @@ class Layer(KernelInterface[T]):
         self._launch: Callable[..., Any] = self._launch_in_python
 
     def _launch_in_python(self, grid: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return self._follow(Route(self, args, kwargs), grid, args, kwargs)
+        return _hidden_from_dynamo()(self, grid, args, kwargs)
 
     def _follow(self, route: Route, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Do this layer's part of a launch, and note in the route all that it depended on."""
@@ -89,6 +89,25 @@ class Layer(KernelInterface[T]):
 
 
 _RUN = Layer.run
+_hidden: list[Callable[..., Any]] = []
+
+
+def _launch_afresh(kernel: Layer[Any], grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return kernel._follow(Route(kernel, args, kwargs), grid, args, kwargs)
+
+
+def _hidden_from_dynamo() -> Callable[..., Any]:
+    """Under `torch.compile` a launch is a break in the graph. Otherwise our compiler would be traced as well."""
+    if not _hidden and hasattr(dynamo := sys.modules.get("torch._dynamo"), "disable"):
+        _hidden.append(dynamo.disable(_launch_afresh))  # type: ignore[union-attr]
+        for function in _ENTRANCES:
+            dynamo.decorators.skip(function)  # type: ignore[union-attr]
+    return _hidden[0] if _hidden else _launch_afresh
+
+
+_ENTRANCES = (Layer.__getitem__, Layer.run, Layer._launch_in_python, _hidden_from_dynamo)
+for _function in _ENTRANCES:
+    vars(_function)["_torchdynamo_disable"] = True
 
 
 class Wrapper(Layer[Any]):

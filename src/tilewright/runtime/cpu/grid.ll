@@ -12,8 +12,6 @@
 @printer = external global i8
 @printer_format = private constant [4 x i8] c"yKK\00"
 
-declare ptr @malloc(i64)
-declare void @free(ptr)
 declare void @Py_DecRef(ptr)
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
@@ -254,42 +252,6 @@ define internal i64 @programs_in(float %nanoseconds, float %cost) {
   %whole = fptosi float %ratio to i64
   %count = call i64 @llvm.smax.i64(i64 %whole, i64 1)
   ret i64 %count
-}
-
-; A block of scratch starts with its size, and has room to be aligned after that. Gives null if memory is short.
-define internal ptr @grow_scratch(ptr %block, ptr %kernel) {
-entry:
-  %kernel.scratch = getelementptr %Kernel, ptr %kernel, i32 0, i32 1
-  %needed = load i64, ptr %kernel.scratch
-  %exists = icmp ne ptr %block, null
-  br i1 %exists, label %compare, label %replace
-compare:
-  %size = load i64, ptr %block
-  %fits = icmp uge i64 %size, %needed
-  br i1 %fits, label %keep, label %replace
-keep:
-  ret ptr %block
-replace:
-  call void @free(ptr %block)
-  %padded = add i64 %needed, $scratch_alignment
-  %fresh = call ptr @malloc(i64 %padded)
-  %is_refused = icmp eq ptr %fresh, null
-  br i1 %is_refused, label %done, label %record
-record:
-  store i64 %needed, ptr %fresh
-  br label %done
-done:
-  ret ptr %fresh
-}
-
-; The aligned scratch in a block, with its first slot cleared to tell the kernel that the rest is of another launch.
-define internal ptr @open_scratch(ptr %block) {
-  %address = ptrtoint ptr %block to i64
-  %misalignment = urem i64 %address, $scratch_alignment
-  %skip = sub i64 $scratch_alignment, %misalignment
-  %scratch = getelementptr i8, ptr %block, i64 %skip
-  store i64 0, ptr %scratch
-  ret ptr %scratch
 }
 
 ; Runs Python's signal handlers, and stops the job if one raises, or if printing has.

@@ -1,4 +1,4 @@
-"""The native code that runs a grid on the thread pool: grid.ll, ranges.ll and pool.ll."""
+"""The native code that runs a grid on the thread pool: the LLVM text beside this file."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ _CONSTANTS = {
     "poll_ns": 50_000_000,  # between looks for Ctrl-C, each of which takes the GIL
     "window": 1 << 31,
     "most_threads": MOST_THREADS,
+    "least_for_huge_pages": 256 << 10,
+    "huge_page": 2 << 20,
     "fault_slots": abi.FAULT_SLOTS,
     "scratch_alignment": abi.SCRATCH_ALIGNMENT,
 }
@@ -42,14 +44,27 @@ define internal i64 @now() {
   %time = call i64 @_PyTime_GetPerfCounter()
   ret i64 %time
 }"""
-_SPIN_HINTS = {"x86_64": "pause", "aarch64": "yield", "arm64": "yield"}
+_LINUX_PAGES = """
+declare i32 @madvise(ptr, i64, i32)
+define internal void @prefer_huge_pages(ptr %start, i64 %size) {
+  call i32 @madvise(ptr %start, i64 %size, i32 14)  ; MADV_HUGEPAGE
+  ret void
+}"""
+_OTHER_PAGES = "define internal void @prefer_huge_pages(ptr %start, i64 %size) { ret void }"
+_YIELD = "declare void @llvm.aarch64.hint(i32)", "call void @llvm.aarch64.hint(i32 1)"
+_SPIN_HINTS = {
+    "x86_64": ("declare void @llvm.x86.sse2.pause()", "call void @llvm.x86.sse2.pause()"),
+    "aarch64": _YIELD,
+    "arm64": _YIELD,
+}
 
 
 def pool_text(triple: str) -> str:
-    hint = _SPIN_HINTS.get(triple.partition("-")[0], "")
-    files = [Path(__file__).with_name(name) for name in ("grid.ll", "ranges.ll", "pool.ll")]
+    declaration, pause = _SPIN_HINTS.get(triple.partition("-")[0], ("", ""))
+    files = [Path(__file__).with_name(name) for name in ("grid.ll", "ranges.ll", "scratch.ll", "pool.ll")]
     clock = _CLOCK if sys.version_info >= (3, 13) else _OLDER_CLOCK
-    return fill(files, {**_CONSTANTS, "pause": f'call void asm sideeffect "{hint}", ""()'}) + clock
+    pages = _LINUX_PAGES if "linux" in triple else _OTHER_PAGES
+    return "\n".join([fill(files, {**_CONSTANTS, "pause": pause}), declaration, clock, pages])
 
 
 @functools.cache

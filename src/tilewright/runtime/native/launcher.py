@@ -56,7 +56,7 @@ _STORAGE_METHODS = ("untyped_storage", "data_ptr", "nbytes")
 _TENSORS = (("torch", "Tensor"), ("torch.nn.parameter", "Parameter"))  # a subclass may mean something else
 # What a change inside these would mean, the plan's watches notice.
 _FIXED = (dtype, enum.Enum, KernelFunction, ConstexprFunction, python_types.FunctionType, type)
-_new_function = ctypes.PYFUNCTYPE(py_object, c_void_p, py_object, c_void_p)(("PyCFunction_NewEx", ctypes.pythonapi))
+_new_function = ctypes.PYFUNCTYPE(py_object, c_void_p, py_object, py_object)(("PyCFunction_NewEx", ctypes.pythonapi))
 
 # For each class of tensor, the address of the C function that describes one.
 _readers: dict[type, int] = {}
@@ -97,7 +97,7 @@ class Launcher:
             id(_STORAGE_METHODS) if "disjoint" in facts else 0,
         )
         held = tables, self._plans, roles, self._params, names, flags, general, pack_grid, _readers, _STORAGE_METHODS
-        self.launch, self._key = (_new_function(_method(name), held, None) for name in ("launch", "key"))
+        self.launch, self._key = (_new_function(_method(name), held, "tilewright") for name in ("launch", "key"))
 
     def remember(
         self, route: Route, kernel: CompiledKernel, named: dict[str, Any], values: Sequence[Array | int | float]
@@ -108,7 +108,7 @@ class Launcher:
         first_slots = {
             name: slot for slot, (name, _) in reversed([*enumerate(kernel.compilation.parameters, GRID_SLOTS)])
         }
-        places = [
+        places: list[Any] = [
             place
             for name, value in everything.items()
             for place in self._places(name, value, itertools.count(first_slots[name]) if name in first_slots else None)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tilewright.errors import LaunchError
-from tilewright.runtime.arrays import HOST, Array, array_reader
+from tilewright.runtime.arrays import HOST, Array, reader_for
 from tilewright.runtime.descriptor import TensorDescriptor
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def arrays_in(value: Any) -> Iterator[tuple[Any, Array]]:
     elif isinstance(value, tuple | list):
         for item in value:
             yield from arrays_in(item)
-    elif read := array_reader(type(value)):
+    elif read := reader_for(value):
         yield value, read(value)
 
 

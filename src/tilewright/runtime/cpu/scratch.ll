@@ -1,0 +1,63 @@
+; Each thread keeps one block of scratch, which grows to the largest that any of its kernels has needed.
+
+; A block starts with the scratch's size and address.
+%Block = type { i64, ptr }
+
+declare ptr @malloc(i64)
+declare void @free(ptr)
+
+; A block that is large enough for the kernel: this one, or one in its place. Gives null if memory is short.
+define internal ptr @grow_scratch(ptr %block, ptr %kernel) {
+entry:
+  %kernel.scratch = getelementptr %Kernel, ptr %kernel, i32 0, i32 1
+  %needed = load i64, ptr %kernel.scratch
+  %exists = icmp ne ptr %block, null
+  br i1 %exists, label %compare, label %replace
+compare:
+  %old_size = load i64, ptr %block
+  %fits = icmp uge i64 %old_size, %needed
+  br i1 %fits, label %keep, label %replace
+keep:
+  ret ptr %block
+replace:
+  call void @free(ptr %block)
+  ; On small pages, scattered over physical memory, large buffers collide in the cache.
+  %is_large = icmp uge i64 %needed, $least_for_huge_pages
+  %alignment = select i1 %is_large, i64 $huge_page, i64 $scratch_alignment
+  %size = call i64 @round_up(i64 %needed, i64 %alignment)
+  %aligned_size = add i64 %size, %alignment
+  %padded = add i64 %aligned_size, 16
+  %fresh = call ptr @malloc(i64 %padded)
+  %is_refused = icmp eq ptr %fresh, null
+  br i1 %is_refused, label %done, label %record
+record:
+  %address = ptrtoint ptr %fresh to i64
+  %header_end = add i64 %address, 16
+  %start = call i64 @round_up(i64 %header_end, i64 %alignment)
+  %scratch = inttoptr i64 %start to ptr
+  store i64 %size, ptr %fresh
+  %block.scratch = getelementptr %Block, ptr %fresh, i32 0, i32 1
+  store ptr %scratch, ptr %block.scratch
+  br i1 %is_large, label %advise, label %done
+advise:
+  call void @prefer_huge_pages(ptr %scratch, i64 %size)
+  br label %done
+done:
+  ret ptr %fresh
+}
+
+; A block's scratch, with its first slot cleared to tell the kernel that the rest is of another launch.
+define internal ptr @open_scratch(ptr %block) {
+  %block.scratch = getelementptr %Block, ptr %block, i32 0, i32 1
+  %scratch = load ptr, ptr %block.scratch
+  store i64 0, ptr %scratch
+  ret ptr %scratch
+}
+
+define internal i64 @round_up(i64 %number, i64 %power_of_two) {
+  %slack = sub i64 %power_of_two, 1
+  %raised = add i64 %number, %slack
+  %mask = xor i64 %slack, -1
+  %rounded = and i64 %raised, %mask
+  ret i64 %rounded
+}

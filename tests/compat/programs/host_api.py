@@ -1,0 +1,113 @@
+"""Uses the host API as published libraries do. Prints the name of each check that passes."""
+
+import importlib
+import importlib.metadata
+import importlib.util
+import inspect
+import multiprocessing
+import pathlib
+import sys
+
+import numpy as np
+import pytest
+import triton
+import triton.language as tl
+
+import tilewright
+from tilewright.compat.names import MODULES, SAME_MODULES
+
+
+@triton.autotune([triton.Config({"BLOCK": 4}), triton.Config({"BLOCK": 8})], [])
+@triton.jit
+def count(out_ptr, start, BLOCK: tl.constexpr):
+    tl.store(out_ptr + tl.arange(0, BLOCK), start + tl.arange(0, BLOCK) + 100 * tl.target_info.is_cuda())
+
+
+def counted(kernel):
+    out = np.zeros(8, np.int32)
+    kernel[(1,)](out, 5)
+    return out[:4].tolist(), importlib.metadata.version("triton")
+
+
+def check_every_name_resolves():
+    for name in (*MODULES, *SAME_MODULES):
+        module = importlib.import_module(name)
+        assert all(getattr(module, attribute) is not None for attribute in MODULES.get(name, ()))
+    assert triton.runtime.jit.JITFunction is triton.JITFunction is type(count.fn)
+    assert triton.runtime.driver.driver is triton.runtime.driver
+
+
+def check_the_language_is_loaded_once():
+    from triton.language.extra.cuda.libdevice import tanh
+    from triton.language.standard import _log2
+
+    assert tl is tilewright.language and tanh is tl.extra.cuda.libdevice.tanh and _log2(8) == 3
+    assert all(
+        module.__name__.startswith("tilewright.") for name, module in sys.modules.items() if "triton.lang" in name
+    )
+
+
+def check_absent_things_are_absent():
+    assert not hasattr(triton, "nonsense") and importlib.util.find_spec("triton.experimental") is None
+    for name in ("triton._C", "triton.language.extra.tlx", "triton.backends.nvidia.driver"):
+        with pytest.raises(ModuleNotFoundError):
+            importlib.import_module(name)
+
+
+def check_version():
+    assert triton.__version__ == importlib.metadata.version("triton") and triton.__version__.startswith("3.")
+    assert pathlib.Path(triton.__file__).is_file()
+
+
+def check_driver():
+    active = triton.runtime.driver.active
+    assert active.get_current_target().backend == "cpu"
+    assert active.utils.get_device_properties(active.get_current_device())["max_shared_mem"] > 0
+    assert active.get_benchmarker() is triton.testing.do_bench
+    assert "cache_results" in inspect.signature(triton.autotune).parameters
+
+
+def check_compile_from_a_signature():
+    source = triton.compiler.ASTSource(
+        count.fn, {"out_ptr": "*i32", "start": "i32", "BLOCK": "constexpr"}, {"BLOCK": 4}
+    )
+    compiled = triton.compile(source, triton.backends.compiler.GPUTarget("cuda", 80, 32), {"num_warps": 2})
+    assert ".target sm_80" in compiled.asm["ptx"] and "100" in compiled.asm["ttgir"]
+    assert compiled.metadata.num_warps == 2
+    out = np.zeros(4, np.int32)
+    triton.compile(source)[(1,)](out, 7)
+    assert out.tolist() == [7, 8, 9, 10]
+    with pytest.raises(triton.CompilationError, match="BLOCK of count has no value"):
+        triton.compile(triton.compiler.ASTSource(count.fn, source.signature))
+
+
+def check_inductor_for_a_gpu_is_refused():
+    with pytest.raises(tilewright.TilewrightError, match="Inductor"):
+        triton.compiler.compiler.make_backend(None)
+
+
+def check_file_cache():
+    manager = triton.runtime.cache.get_cache_manager("00ff")
+    path = manager.put("text", "note")
+    manager.put_group("all", {"note": path, "lost": path + "x"})
+    assert pathlib.Path(manager.get_file("note")).read_text() == "text" and manager.get_group("all") == {"note": path}
+
+
+def check_perf_report():
+    table = triton.testing.Benchmark(["m", "n"], [2, (3, 4)], "way", [1, 10], ["one", "ten"], "areas", {"scale": 0.5})
+    triton.testing.perf_report(table)(lambda m, n, way, scale: (m * n * way * scale, 0, 0)).run(
+        save_path=".", save_precision=1
+    )
+    assert pathlib.Path("areas.csv").read_text().split() == ["m,n,one,ten", "2,2,2.0,20.0", "3,4,6.0,60.0"]
+
+
+def check_spawned_workers_inherit_the_alias():
+    with multiprocessing.get_context("spawn").Pool(1) as workers:
+        assert workers.apply(counted, (count,)) == ([5, 6, 7, 8], triton.__version__)
+
+
+if __name__ == "__main__":
+    for name, check in list(globals().items()):
+        if name.startswith("check_"):
+            check()
+            print(name)

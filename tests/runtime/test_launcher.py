@@ -1,0 +1,215 @@
+"""The native launcher does what Python would have done, and Python does not run."""
+
+import enum
+import gc
+import sys
+import weakref
+
+import numpy as np
+import pytest
+
+import tilewright
+import tilewright.language as tl
+from tilewright import Config, KernelError, LaunchError
+from tilewright.runtime.jit import JITFunction
+
+PACKAGE = tilewright.__path__[0]
+SCALE = tl.constexpr(2)
+
+
+def scaled(out, value, OFFSET: tl.constexpr = 0, extra=100):
+    tl.store(out + tl.program_id(0), value * SCALE + OFFSET + extra)
+
+
+@pytest.fixture
+def kernel():
+    return tilewright.jit(scaled)
+
+
+@pytest.fixture
+def out():
+    return np.zeros(4, np.float64)
+
+
+def is_native(launch):
+    """Whether a call, once it is familiar, runs none of our Python but `__getitem__`."""
+    for _ in range(3):
+        launch()
+    called = set()
+    sys.setprofile(lambda frame, event, _: event == "call" and called.add(frame.f_code))
+    try:
+        launch()
+    finally:
+        sys.setprofile(None)
+    return {code.co_name for code in called if code.co_filename.startswith(PACKAGE)} <= {"__getitem__"}
+
+
+def test_usual_launches_are_native(kernel, out):
+    assert is_native(lambda: kernel[(2,)](out, 3))
+    assert is_native(lambda: kernel[lambda meta: (meta["extra"] // 50,)](value=0.5, out=out, OFFSET=1, num_warps=2))
+    assert out.tolist() == [102, 102, 0, 0]
+    assert not is_native(lambda: kernel[(1,)](out, np.int32(3)))
+
+
+def test_each_kind_of_value_keeps_its_own_kernel(kernel, out):
+    for _ in range(3):
+        for value in (0, 1, 7, -1, True, 1.0, 2**30, 2**40, 0.25):
+            for offset in (0, 1, True, 1.5):
+                kernel[(1,)](out, value, offset)
+                doubled = -(2**31) if value == 2**30 else 2 * value
+                assert out[0] == pytest.approx(doubled + offset + 100, rel=1e-7)
+
+
+def test_the_dtype_is_in_the_key(kernel):
+    for dtype in 3 * [np.int8, np.uint8, np.float32, np.int32]:
+        out = np.zeros(2, dtype)
+        kernel[(1,)](out, 3)
+        assert out.tolist() == [106, 0]
+
+
+def test_a_new_value_of_a_global_is_noticed(kernel, out, monkeypatch):
+    assert is_native(lambda: kernel[(1,)](out, 3))
+    monkeypatch.setitem(globals(), "SCALE", tl.constexpr(10))
+    kernel[(1,)](out, 3)
+    assert out[0] == 130
+
+
+def test_a_new_value_in_a_closure_is_noticed(out):
+    @tilewright.jit
+    def captures(out):
+        tl.store(out, amount)
+
+    for amount in (5, 6):
+        assert is_native(lambda: captures[(1,)](out))
+        assert out[0] == amount
+
+
+def test_a_new_environment_is_noticed(kernel, out, monkeypatch):
+    assert is_native(lambda: kernel[(1,)](out, 3))
+    monkeypatch.setenv("TILEWRIGHT_TARGET", "interpret")
+    assert kernel[(1,)](out, 3).driver.info.arch == "interpret"
+
+
+def test_constants_of_other_kinds(out):
+    class Mode(enum.Enum):
+        A, B = 1, 2
+
+    @tilewright.jit
+    def measures(out, MODE: tl.constexpr, SHAPE: tl.constexpr, NAME: tl.constexpr):
+        tl.store(out, MODE.value * 100 + SHAPE[1] * 10 + (NAME == "x"))
+
+    for mode, size, name in 2 * [(Mode.A, 1, "x"), (Mode.B, 1, "x"), (Mode.A, 2, "x"), (Mode.A, 1, "y")]:
+        assert is_native(lambda: measures[(1,)](out, mode, (0, size), name))  # noqa: B023
+        assert out[0] == mode.value * 100 + size * 10 + (name == "x")
+    shape = [0, 0]
+    for shape[1] in range(5):  # one list, changed in place
+        measures[(1,)](out, Mode.A, shape, "y")
+        assert out[0] == 100 + 10 * shape[1]
+
+
+def test_through_heuristics_and_autotune_in_either_order(kernel, out):
+    def tuned(inner):
+        fastest = iter([2, 1, 1, 2])
+        configs = [Config({"OFFSET": 10}), Config({"OFFSET": 20})]
+        return tilewright.autotune(configs, ["value"], do_bench=lambda call, quantiles: next(fastest))(inner)
+
+    outer = tuned(tilewright.heuristics({"extra": lambda named: named["OFFSET"] * named["value"]})(kernel))
+    inner = tilewright.heuristics({"extra": lambda named: 20 * named["value"] if named["value"] == 3 else 40})(
+        tuned(kernel)
+    )
+    for wrapped, tuner in ((outer, outer), (inner, inner.fn)):
+        for value, offset in 2 * [(3, 20), (4, 10)]:
+            out[:] = 0
+            assert is_native(lambda: wrapped[lambda meta: (meta["OFFSET"] // 10,)](out, value))  # noqa: B023
+            assert out.tolist().count(2 * value + offset + offset * value) == offset // 10
+            assert tuner.best_config.kwargs == {"OFFSET": offset}
+        tuner.cache[3, "float64"] = Config({"OFFSET": 1})
+        wrapped[(1,)](out, 3)
+        assert out[0] == 7 + (3 if wrapped is outer else 60)
+
+
+def test_rules_run_at_every_launch_and_their_errors_pass(kernel, out):
+    ruled = tilewright.heuristics(
+        {"OFFSET": lambda named: named["value"] % 2, "extra": lambda named: 1 / named["value"]}
+    )
+    kernel = ruled(kernel)
+    for value in (1, 1, 1, 2, 1, 2, 2):
+        kernel[(1,)](out, 2 * value)
+        assert out[0] == 4 * value + 0.5 / value
+    with pytest.raises(ZeroDivisionError):
+        kernel[(1,)](out, 0)
+    with pytest.raises(KeyError):
+        kernel[lambda meta: meta["absent"]](out, 2)
+
+
+@pytest.mark.parametrize("is_wrapped", [False, True])
+@pytest.mark.parametrize("way", ["instance", "class", "hook"])
+def test_watchers_see_every_launch(kernel, out, monkeypatch, way, is_wrapped):
+    launched = tilewright.autotune([Config({"OFFSET": 1})], [])(kernel) if is_wrapped else kernel
+    assert is_native(lambda: launched[(1,)](out, 3))
+    seen, run = [], JITFunction.run
+    if way == "instance":
+        kernel.run = lambda *args, **keywords: (seen.append(args[1]), run(kernel, *args, **keywords))
+    elif way == "class":
+        monkeypatch.setattr(
+            JITFunction, "run", lambda *args, **keywords: (seen.append(args[2]), run(*args, **keywords))
+        )
+    else:
+        kernel.add_pre_run_hook(lambda *args, **keywords: seen.append(args[1]))
+    for value in (3, 4, 5):
+        launched[(1,)](out, value)
+    assert seen == [3, 4, 5]
+    assert out[0] == 110 + is_wrapped
+
+
+def test_a_failed_assertion_names_its_program(out):
+    @tilewright.jit(debug=True)
+    def checks(bad):
+        tl.device_assert(tl.program_id(0) + 10 * tl.program_id(1) != bad, "unlucky")
+
+    assert is_native(lambda: checks[(5, 4)](99))
+    with pytest.raises(KernelError, match=r"program \(3, 2, 0\): unlucky") as caught:
+        checks[(5, 4)](23)
+    assert caught.value.location.line == checks.location.line + 1
+
+
+def test_no_reference_is_kept_or_lost(kernel):
+    out, result = np.zeros(4), 12345.5
+    wrapped = tilewright.heuristics({"extra": lambda named: result})(kernel)
+
+    def grid(meta):
+        return sizes
+
+    sizes = (int("1"),)
+    assert is_native(lambda: wrapped[grid](out, 3))
+    watched = out, result, grid, sizes, wrapped[grid](out, 3)
+    counts = list(map(sys.getrefcount, watched))
+    for _ in range(100):
+        wrapped[grid](out, 3)
+    assert list(map(sys.getrefcount, watched)) == counts
+    reference = weakref.ref(out)
+    out = watched = None
+    assert reference() is None
+
+
+def test_a_kernel_that_is_dropped_frees_its_code(out):
+    kernel = tilewright.jit(scaled)
+    program = weakref.ref([kernel[(1,)](out, 3) for _ in range(3)][-1].program)
+    kernel = None
+    gc.collect()
+    assert program() is None
+
+
+def test_tensors(kernel):
+    torch = pytest.importorskip("torch")
+    for dtype in 2 * [torch.float32, torch.bfloat16, torch.int16]:
+        for make in (torch.Tensor.detach, lambda tensor: torch.nn.Parameter(tensor, requires_grad=False)):
+            whole = torch.zeros(4, dtype=dtype)
+            view = make(whole[2:])
+            assert is_native(lambda: kernel[(1,)](view, 3))  # noqa: B023
+            assert whole.tolist() == [0, 0, 106, 0]
+    empty = torch.empty(0)
+    assert is_native(lambda: kernel[(0,)](empty, 3))
+    for tensor, complaint in ((torch.empty(4, device="meta"), "meta"), (torch.ones(4).to_sparse(), "no plain memory")):
+        with pytest.raises(LaunchError, match=complaint):
+            kernel[(1,)](tensor, 3)
