@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 from tilewright.analysis.addresses import Bound, Level
 from tilewright.ir import ops
 from tilewright.ir.graph import Operation
-from tilewright.ir.types import I1
+from tilewright.ir.types import I1, I64
 from tilewright.ir.values import Constant, Value, literal
 from tilewright.targets.cpu import memory
 from tilewright.targets.cpu.frame import Frame
@@ -17,8 +16,8 @@ from tilewright.targets.cpu.sink import Chunk
 from tilewright.targets.cpu.steps import mask_of, vector_axis
 from tilewright.targets.cpu.survey import evaluate_polynomial, follow
 
-# Emits the access at a scalar pointer with a step under a mask, and gives the chunk of a load.
-_Direct = Callable[[Value, Value, Value], list[Value]]
+STREAM_ALIGNMENT = 16
+_LEAST_PAGE = 4096
 
 
 class Run(NamedTuple):
@@ -78,85 +77,90 @@ class Access:
                 chunk.evaluator.known[part.mask, follow(self.frame.b, part, index)] = true
 
     def load(self, chunk: Chunk, run: Run | None) -> Value:
-        b, width = self.frame.b, chunk.evaluator.width
+        frame, b, width = self.frame, self.frame.b, chunk.evaluator.width
         mask, other = chunk.of(self.mask), chunk.of(self.op.operands[2])
         if literal(mask) == 0:
             return other
         if width == 1:
-            pointer = chunk.of(self.pointer)
-            b.location = self.op.location
-            return b.load(pointer, mask, other, **self._attrs)
+            return b.load(self._pointers(chunk), mask, other, **self._attrs)
         mask, other = b.spread(mask, width), b.spread(other, width)
-        stays_scalar = run and run.end is None and literal(mask) == 1
+        start, step, is_regular = self._place(chunk, run)
+        is_native = literal(step) == 1 and frame.unit.masks(self.element)
+        if literal(mask) != 1 and not is_native:
+            is_regular = b.and_(is_regular, self._is_readable(start, step, mask))
 
-        def direct(start: Value, step: Value, lanes: Value) -> list[Value]:
+        def direct() -> list[Value]:
+            if is_native:
+                return [b.load(start, mask, other, **self._attrs)]
             if literal(step) == 1:
-                return [b.load(start, lanes, other, **self._attrs)]
+                return [b.select(mask, b.load(start, None, Constant(other.type, 0), **self._attrs), other)]
             loaded = memory.load_strided(b, start, step, width)
-            return [loaded if stays_scalar else b.spread(loaded, width)]
+            return [loaded if literal(is_regular) == 1 else b.spread(loaded, width)]
 
-        def gathered(pointers: Value) -> list[Value]:
+        def gathered() -> list[Value]:
+            pointers = self._pointers(chunk.fork())
             if self.stride:
-                return [memory.call_gather(self.frame, pointers, mask, other)]
-            return [memory.gather(b, pointers, mask, other, self.frame.dummy(self.element))]
+                return [memory.call_gather(frame, pointers, mask, other)]
+            return [memory.gather(b, pointers, mask, other, frame.dummy(self.element))]
 
-        return self._emit(chunk, run, mask, direct, gathered)[0]
+        return b.choose(is_regular, direct, gathered, likely=True if run else None)[0]
 
-    def store(self, chunk: Chunk, values: Value, run: Run | None, streams: Value | None = None) -> None:
-        b, width = self.frame.b, chunk.evaluator.width
+    def _is_readable(self, start: Value, step: Value, mask: Value) -> Value:
+        """Whether every lane may be read. Memory is protected by pages, so one wanted lane vouches for its neighbours."""
+        b = self.frame.b
+        if literal(step) != 1:
+            return b.every_lane(mask) if literal(step) in self._short_steps else boolean(False)
+        within_page = b.le(
+            b.and_(b.cast(start, I64), _LEAST_PAGE - 1), _LEAST_PAGE - mask.type.size * self.element.element_bytes
+        )
+        return b.and_(within_page, b.not_(b.every_lane(b.not_(mask))))
+
+    def store(self, chunk: Chunk, values: Value, run: Run | None, streams: Value) -> None:
+        frame, b, width = self.frame, self.frame.b, chunk.evaluator.width
         mask, values = chunk.lanes_of(self.mask), b.spread(values, width)
         if width == 1:
-            pointer = chunk.of(self.pointer)
-            b.location = self.op.location
-            b.store(pointer, values, mask, **self._attrs)
+            b.store(self._pointers(chunk), values, mask, **self._attrs)
             return
+        start, step, is_regular = self._place(chunk, run)
+        # AVX2's masked store waits for the cache line, so at the edges of rows single stores are quicker.
+        is_hot = frame.unit.has_mask_registers or not self.bounds.is_complete
+        is_native = literal(step) == 1 and frame.unit.masks(self.element) and is_hot
+        if literal(mask) != 1 and not is_native:
+            is_whole = b.every_lane(mask) if literal(step) in self._short_steps else boolean(False)
+            is_regular = b.and_(is_regular, is_whole)
 
-        def direct(start: Value, step: Value, lanes: Value) -> list[Value]:
-            def plainly() -> None:
-                b.store(start, values, lanes, **self._attrs)
+        def plainly() -> None:
+            b.store(start, values, mask if is_native else None, **self._attrs)
 
-            def past_the_cache() -> None:
-                b.store(start, values, lanes, nontemporal=True, align=16)
+        def past_the_cache() -> None:
+            b.store(start, values, nontemporal=True, align=STREAM_ALIGNMENT)
 
+        def direct() -> None:
             if literal(step) == 1:
-                b.choose(streams or boolean(False), past_the_cache, plainly)
+                b.choose(b.and_(streams, b.every_lane(mask)) if is_native else streams, past_the_cache, plainly)
             else:
                 memory.store_strided(b, start, step, values)
-            return []
 
-        def scattered(pointers: Value) -> list[Value]:
+        def scattered() -> None:
+            pointers = self._pointers(chunk.fork())
             if self.stride:
-                memory.call_scatter(self.frame, pointers, mask, values)
+                memory.call_scatter(frame, pointers, mask, values)
             else:
-                memory.scatter(b, pointers, mask, values, self.frame.dummy(self.element))
-            return []
+                memory.scatter(b, pointers, mask, values, frame.dummy(self.element))
 
-        self._emit(chunk, run, mask, direct, scattered)
+        b.choose(is_regular, direct, scattered, likely=True if run else None)
 
-    def _emit(
-        self, chunk: Chunk, run: Run | None, mask: Value, direct: _Direct, by_lanes: Callable[[Value], list[Value]]
-    ) -> list[Value]:
+    def _pointers(self, chunk: Chunk) -> Value:
+        pointers = chunk.lanes_of(self.pointer)
+        self.frame.b.location = self.op.location
+        return pointers
+
+    def _place(self, chunk: Chunk, run: Run | None) -> tuple[Value, Value, Value]:
+        """The address of the first lane, the step to the next, and whether all the lanes follow that step."""
         b, at = self.frame.b, position_value(chunk.coordinates[-1])
         if run is None:
-            pointers = chunk.lanes_of(self.pointer)
-            b.location = self.op.location
-            start, step, is_regular = b.extract(pointers, 0), position_value(1), memory.consecutive(b, pointers)
-        else:
-            b.location = self.op.location
-            step = self.step()
-            start = b.addptr(run.origin, b.mul(at, step))
-            is_regular = (
-                b.le(b.add(at, chunk.evaluator.width), run.end) if run.end and self.conditions else boolean(True)
-            )
-        if literal(mask) != 1 and not (literal(step) == 1 and self.frame.unit.masks(self.element)):
-            is_regular = (
-                b.and_(is_regular, b.every_lane(mask)) if literal(step) in self._short_steps else boolean(False)
-            )
-            mask = Constant(mask.type, 1)
-
-        def irregular() -> list[Value]:
-            pointers = chunk.fork().lanes_of(self.pointer)
-            b.location = self.op.location
-            return by_lanes(pointers)
-
-        return list(b.choose(is_regular, lambda: direct(start, step, mask), irregular, likely=True if run else None))
+            pointers = self._pointers(chunk)
+            return b.extract(pointers, 0), position_value(1), memory.consecutive(b, pointers)
+        b.location = self.op.location
+        is_within = b.le(b.add(at, chunk.evaluator.width), run.end) if run.end and self.conditions else boolean(True)
+        return b.addptr(run.origin, b.mul(at, self.step())), self.step(), is_within

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tilewright.ir import ops
 from tilewright.ir.graph import Function, Operation
+from tilewright.ir.match import made_by
 from tilewright.ir.types import F64
 from tilewright.ir.values import literal
 from tilewright.targets.cpu.ops import FENCE_STREAMS, TEXT, WIDE_CAS
@@ -27,6 +28,13 @@ def _divide(w: Writer, op: Operation) -> str:
     return w.value(f"sub {w.typed(dividend)}, {w.value(f'mul {integers} {quotient}, {safe}')}")
 
 
+def _select(w: Writer, op: Operation) -> str:
+    """A condition that is one scalar needs no mask built from it."""
+    condition, chosen, other = op.operands
+    splat = made_by(condition, ops.SPLAT)
+    return w.value(f"select {w.typed(splat.operands[0] if splat else condition)}, {w.typed(chosen)}, {w.typed(other)}")
+
+
 def _fence_streams(w: Writer, op: Operation) -> None:
     if w.dialect.triple.startswith("x86"):
         w.call("llvm.x86.sse.sfence", "void")
@@ -47,6 +55,7 @@ class CpuDialect(Dialect):
         handlers = {
             ops.DIV: _divide,
             ops.REM: _divide,
+            ops.SELECT: _select,
             FENCE_STREAMS: _fence_streams,
             WIDE_CAS: _wide_cas,
             TEXT: lambda w, op: w.string(op.attrs["text"]),

@@ -80,7 +80,7 @@ class _NestEmitter:
         for sink in self.sinks:
             sink.begin_nest()
         if self.store and not self.drained:
-            self.store.prepare(scalars, self.full_width)
+            self.store.prepare(scalars)
         self._rows(())
         if self.store and nest.staging:
             drain = Nest({**nest.reads, nest.staging: True}, shape=nest.shape, sinks=[self.store.access.op])

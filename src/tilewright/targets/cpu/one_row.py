@@ -1,7 +1,7 @@
 """A dot with one row of left side reads its right side once, so packing would only double the work.
 
-It becomes a product and a sum, which fuse with the load. The same goes for rows that all repeat one, as `rows % M` makes
-them when M is 1; the accumulator's rows then repeat too, and a loop carries only one of them.
+It becomes a product and a sum, which fuse with the load. The same goes for rows that all repeat one, as `rows % M`
+makes them when M is 1; the accumulator's rows then repeat too, and a loop carries only one of them.
 
     %c = dot (broadcast %a), %b, %acc      becomes      %c = add %acc, (broadcast (reduce (mul (column of %a), %b)))
 """

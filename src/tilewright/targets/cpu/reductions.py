@@ -66,12 +66,23 @@ class RowReduction(_Combining):
 class ColumnReduction(_Combining):
     """Across rows, the totals stay in scratch."""
 
+    def begin_nest(self) -> None:
+        if self.combiner.plain:
+            totals = self.frame.buffer(self.op.result)
+            size = self.op.result.type.size
+            width = min(size & -size, self.frame.unit.lanes(totals.type.pointee))
+            neutral = self.b.cast(self.combiner.initial(width)[0], totals.type.pointee)
+
+            def clear(at: Value) -> None:
+                self.b.store(self.b.addptr(totals, at), neutral)
+
+            self.b.repeat(0, size, width, clear)
+
     def take(self, chunk: Chunk, state: Chunks) -> Chunks:
         new, index, is_first = self._operands(chunk)
         evaluator, index = chunk.evaluator, index.without(self.axis)
         totals = [evaluator.read(result, index) for result in self.op.results]
-        combined = self.combiner.unless_first(is_first, new, self.combiner(totals, new))
-        for result, total in zip(self.op.results, combined, strict=True):
+        for result, total in zip(self.op.results, self.combiner.onto(totals, new, is_first), strict=True):
             evaluator.write(result, index, total)
         return ()
 

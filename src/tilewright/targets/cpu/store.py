@@ -6,7 +6,7 @@ from functools import reduce
 
 from tilewright.ir.types import I64
 from tilewright.ir.values import Value
-from tilewright.targets.cpu.access import Access, Run
+from tilewright.targets.cpu.access import STREAM_ALIGNMENT, Access, Run
 from tilewright.targets.cpu.evaluate import Evaluator, index_in, locate
 from tilewright.targets.cpu.frame import dense_strides
 from tilewright.targets.cpu.overlap import check_overlap, root_of
@@ -17,8 +17,7 @@ from tilewright.targets.cpu.unit import CACHE_LINE
 
 # An output this large would push everything else out of the cache, and not be there itself when it is next read.
 _STREAMED_BYTES = 12 << 20
-_LONG_ROW_BYTES = 2048  # in a shorter row, streaming needs whole cache lines
-_STREAM_ALIGNMENT = 16
+_LONG_ROW_BYTES = 2048
 
 
 class NestStore:
@@ -28,42 +27,41 @@ class NestStore:
         self._nest = nest
         self._row_bytes = nest.shape[-1] * access.element.element_bytes
         self._streams = boolean(False)
-        self._streamed_width = 0
 
-    def prepare(self, scalars: Evaluator, full_width: int) -> None:
+    def prepare(self, scalars: Evaluator) -> None:
         access, frame, b = self.access, scalars.frame, scalars.b
         is_apart = boolean(True)
         if self._nest.staging:
             self.is_fused, is_apart = check_overlap(scalars, access.op, self._nest.checked_loads)
         size = access.element.element_bytes
-        is_wide = full_width * size % _STREAM_ALIGNMENT == 0 and self._row_bytes >= 2 * CACHE_LINE
+        is_wide = self._row_bytes >= 2 * CACHE_LINE
         is_read_too = root_of(access.pointer) in frame.plan.loaded_roots
         if frame.may_stream and access.is_contiguous and access.is_compact and is_wide and not is_read_too:
-            frame.has_streamed, self._streamed_width = True, full_width
+            frame.has_streamed = True
             programs = -(-_STREAMED_BYTES // (access.pointer.type.size * size))
             self._streams = b.all_of([b.ge(reduce(b.mul, frame.grid), programs), is_apart, self.is_fused])
 
     def emit(self, chunk: Chunk, values: Value, run: Run | None) -> None:
-        access, staging, b = self.access, self._nest.staging, chunk.evaluator.b
-        if run and run.end is None and access.bounds.is_complete and chunk.evaluator.width > 1:
-            self._emit_full(chunk, values, run.origin)
-        elif staging:
+        access, staging, frame, b = self.access, self._nest.staging, self.access.frame, self.access.frame.b
+        streams = self._streams_at(run.origin, chunk.evaluator.width) if run else boolean(False)
+        if not staging:
+            access.store(chunk, values, run, streams)
+        elif run and run.end is None and access.bounds.is_complete and chunk.evaluator.width > 1:
+            index = index_in(staging.type, (*chunk.coordinates[:-1], 0), 0)
+            staged, _ = locate(b, frame.buffer(staging), dense_strides(staging.type.shape), index)
+            access.store(chunk, values, Run(b.select(self.is_fused, run.origin, staged), None), streams)
+        else:
             b.choose(
                 self.is_fused,
-                lambda: access.store(chunk.fork(), values, run),
+                lambda: access.store(chunk.fork(), values, run, streams),
                 lambda: chunk.evaluator.write(staging, chunk.index(staging), values),
                 likely=True,
             )
-        else:
-            access.store(chunk, values, run)
 
-    def _emit_full(self, chunk: Chunk, values: Value, origin: Value) -> None:
-        frame, b, streams = chunk.evaluator.frame, chunk.evaluator.b, None
-        if staging := self._nest.staging:
-            index = index_in(staging.type, (*chunk.coordinates[:-1], 0), 0)
-            staged, _ = locate(b, frame.buffer(staging), dense_strides(staging.type.shape), index)
-            origin = b.select(self.is_fused, origin, staged)
-        if chunk.evaluator.width == self._streamed_width:
-            alignment = _STREAM_ALIGNMENT if self._row_bytes >= _LONG_ROW_BYTES else CACHE_LINE
-            streams = b.and_(self._streams, b.eq(b.and_(b.cast(origin, I64), alignment - 1), 0))
-        self.access.store(chunk, values, Run(origin, None), streams)
+    def _streams_at(self, origin: Value, width: int) -> Value:
+        """A cache line that gets both kinds of store is slow, which only a long row can afford."""
+        b = self.access.frame.b
+        unit = STREAM_ALIGNMENT if self._row_bytes >= _LONG_ROW_BYTES else CACHE_LINE
+        if width * self.access.element.element_bytes % unit:
+            return boolean(False)
+        return b.and_(self._streams, b.eq(b.and_(b.cast(origin, I64), unit - 1), 0))

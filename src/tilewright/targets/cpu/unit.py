@@ -18,6 +18,7 @@ class VectorUnit(NamedTuple):
     has_fma: bool = True
     converts_f16: bool = True
     has_wide_cas: bool = True
+    has_mask_registers: bool = False
 
     def lanes(self, element: Type) -> int:
         return self.vector_bytes // element.element_bytes
@@ -26,7 +27,7 @@ class VectorUnit(NamedTuple):
         return 0 < self.least_masked_bits <= element.bits
 
 
-AVX512 = VectorUnit("AVX-512", 64, 6, 4, 8)
+AVX512 = VectorUnit("AVX-512", 64, 6, 4, 8, has_mask_registers=True)
 AVX2 = VectorUnit("AVX2", 32, 6, 2, 32)
 NEON = VectorUnit("NEON", 16, 5, 4, 0)
 GENERIC = VectorUnit("128-bit", 16, 4, 2, 0, has_fma=False, converts_f16=False, has_wide_cas=False)
