@@ -1,46 +1,133 @@
-"""Runs tile IR as machine code, straight through the CPU target's entry point."""
+"""Runs the CPU target's code for any processor or vector unit, straight through its entry point."""
 
 import copy
 import ctypes
+import math
+import mmap
+import platform
 import struct
+from types import SimpleNamespace
 
+import aarch64
 import numpy as np
-from irtext import outputs
+import pytest
+from irtext import assert_same_outputs, outputs
 
 from tilewright.compiler.build import build_for
 from tilewright.ir.clone import clone_module
 from tilewright.options import Options
+from tilewright.runtime import jit
+from tilewright.runtime.arrays import HOST, Array
+from tilewright.runtime.cpu.driver import CpuDriver
 from tilewright.runtime.native.loader import Library
+from tilewright.runtime.slots import pack_slots
 from tilewright.targets.cpu import abi
+from tilewright.targets.cpu import unit as units
 from tilewright.targets.cpu.target import CpuTarget
+from tilewright.targets.llvm.machine import Processor, host_processor
+
+ARM = Processor("aarch64-unknown-linux-gnu", "generic", "+neon")
+_IS_X86 = platform.machine() == "x86_64"
+
+# No emulator has AVX-512, but LLVM can give its widths and register blocks to the host.
+MACHINES = {
+    "avx2": CpuTarget(unit=units.AVX2),
+    "avx512": CpuTarget(unit=units.AVX512),
+    "sse2": CpuTarget(Processor(host_processor().triple, "x86-64", "")) if _IS_X86 else CpuTarget(unit=units.GENERIC),
+    "neon": CpuTarget(ARM),
+}
 
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
-_GUARD = 256
+_POISON = 0xFF  # a NaN of every float type
 
 
-def slots(module, arguments, grid):
-    packed = struct.pack("3q", *(*grid, 1, 1)[:3])
-    for parameter, argument in zip(module.kernel.parameters, arguments, strict=True):
-        if parameter.type.is_pointer:
-            packed += struct.pack("Q", argument.ctypes.data)
-        else:
-            packed += struct.pack("f4x" if parameter.type.is_float else "q", argument)
-    return packed
+def machine(name):
+    if name == "neon" and not aarch64.QEMU:
+        pytest.skip("qemu-user is not installed")
+    return MACHINES[name]
 
 
-def native_outputs(module, arguments, grid=(1,), unit=None):
-    """Copies of the array arguments after a run."""
-    binary, metadata = build_for(CpuTarget(unit=unit), clone_module(module), Options())
-    library, arguments = Library(binary, [abi.ENTRY], {}), copy.deepcopy(arguments)
-    memory = np.full(metadata["scratch_bytes"] + 2 * _GUARD, 0xA5, np.uint8)
-    start = -memory.ctypes.data % abi.SCRATCH_ALIGNMENT + abi.SCRATCH_ALIGNMENT
-    status = _ENTRY(library[abi.ENTRY])(slots(module, arguments, grid), memory.ctypes.data + start, 0, np.prod(grid))
+def guarded(array, at_start=False):
+    """A copy that ends where a forbidden page begins, or starts where one ends."""
+    page = mmap.PAGESIZE
+    size = array.nbytes + -array.nbytes % page
+    pages = mmap.mmap(-1, size + 2 * page)
+    address = np.frombuffer(pages, np.uint8).ctypes.data
+    for guard in (address, address + page + size):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard), ctypes.c_size_t(page), 0) == 0
+    copied = np.frombuffer(pages, np.uint8, array.nbytes, page if at_start else page + size - array.nbytes)
+    copied = copied.view(array.dtype).reshape(array.shape)
+    copied[...] = array
+    return copied
+
+
+def execute(target, build, parameter_types, grid, arguments):
+    """Runs a whole grid in one call, with scratch that is poisoned and ends at a forbidden page."""
+    size = -(-max(build.metadata["scratch_bytes"], 8 * abi.FAULT_SLOTS) // abi.SCRATCH_ALIGNMENT)
+    scratch = guarded(np.full(size * abi.SCRATCH_ALIGNMENT, _POISON, np.uint8))
+    scratch[:8] = 0
+    grid = (*grid, 1, 1)[:3]
+
+    def slots(arguments):
+        return struct.pack("3q", *grid) + pack_slots(parameter_types, arguments)
+
+    if target.processor is ARM:
+        status = _emulate(build.binary, slots, [_described(scratch), *arguments], math.prod(grid))
+    else:
+        library = Library(build.binary, [abi.ENTRY], {})
+        status = _ENTRY(library[abi.ENTRY])(slots(arguments), scratch.ctypes.data, 0, math.prod(grid))
     assert status == 0
-    assert (memory[:start] == 0xA5).all() and (memory[start + metadata["scratch_bytes"] :] == 0xA5).all()
+
+
+def _emulate(binary, slots, arguments, programs):
+    """The first argument is the scratch. Each allocation keeps its place in a page, and so its guard."""
+    storages = [each.storage() for each in arguments if isinstance(each, Array) and each.storage()]
+    memory, moves, free = {aarch64.DATA: b""}, {}, aarch64.DATA + 2 * aarch64.GAP
+    for storage in dict.fromkeys(storages):
+        start, stop = storage.start & -aarch64.PAGE, storage.stop + -storage.stop % aarch64.PAGE
+        moves[storage] = free, free - start
+        memory[free] = ctypes.string_at(start, stop - start)
+        free += (stop - start & -aarch64.GAP) + 2 * aarch64.GAP
+    scratch, *moved = (
+        each._replace(address=each.address + moves.get(each.storage(), (0, 0))[1]) if isinstance(each, Array) else each
+        for each in arguments
+    )
+    memory[aarch64.DATA] = slots(moved)
+    status = aarch64.call(binary, abi.ENTRY, (aarch64.DATA, scratch.address, 0, programs), memory)
+    if status == 0:
+        for storage, (place, move) in moves.items():
+            ctypes.memmove(storage.start, memory[place][storage.start + move - place :], len(storage))
+    return status
+
+
+def _described(array):
+    return Array(array.ctypes.data, None, HOST, False, array)
+
+
+def send_launches_to(target, monkeypatch):
+    """From now on, `kernel[grid](...)` compiles for this target and goes through `execute`."""
+
+    def load(compilation):
+        build, types = compilation.build, compilation.parameter_types
+        return SimpleNamespace(launch=lambda grid, arguments: execute(target, build, types, grid, arguments))
+
+    driver = _DRIVERS.setdefault(target.key, CpuDriver())
+    driver.target, driver.load = target, load
+    monkeypatch.setenv("TILEWRIGHT_TARGET", "other")  # which the native launcher has no plans for
+    monkeypatch.setattr(jit, "driver_for", lambda *_: driver)
+
+
+_DRIVERS = {}  # kernels keep their compilations by driver
+
+
+def native_outputs(module, arguments, grid=(1,), unit=None, target=None):
+    """Copies of the array arguments after a run. An array that is passed twice stays one array."""
+    target, arguments = target or CpuTarget(unit=unit), copy.deepcopy(arguments)
+    build = build_for(target, clone_module(module), Options())
+    described = [_described(each) if isinstance(each, np.ndarray) else each for each in arguments]
+    execute(target, build, [parameter.type for parameter in module.kernel.parameters], grid, described)
     return [argument for argument in arguments if isinstance(argument, np.ndarray)]
 
 
-def assert_agrees_with_interpreter(module, arguments, grid=(1,), unit=None):
-    found = native_outputs(module, arguments, grid, unit)
-    for mine, expected in zip(found, outputs(module, arguments, grid), strict=True):
-        np.testing.assert_array_equal(mine, expected)
+def assert_agrees_with_interpreter(module, arguments, grid=(1,), unit=None, target=None):
+    assert_same_outputs(native_outputs(module, arguments, grid, unit, target), outputs(module, arguments, grid))

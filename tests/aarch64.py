@@ -1,0 +1,129 @@
+"""Runs a kernel's aarch64 object file under qemu-user, with no C compiler, linker or C library.
+
+The program is the object, linked here; a copy of the pages that the arrays lie in, with unmapped gaps between them;
+and a few instructions that call the kernel and then write those pages out.
+"""
+
+import shutil
+import struct
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+QEMU = shutil.which("qemu-aarch64") or shutil.which("qemu-aarch64-static")
+PAGE = 1 << 12
+GAP = 1 << 16  # the largest page of any host
+_CODE = 1 << 22
+DATA = 1 << 28  # the lowest address that is free for the caller's memory
+
+_RELA, _NOBITS, _SYMTAB, _ALLOCATED = 4, 8, 2, 2
+_WRITE, _EXIT = 64, 93
+_CALL_X9, _SYSTEM_CALL, _X0_TO_X19, _X19_TO_X0 = 0xD63F0120, 0xD4000001, 0xAA0003F3, 0xAA1303E0
+
+
+class _Section(NamedTuple):
+    name: int
+    kind: int
+    flags: int
+    address: int
+    offset: int
+    size: int
+    link: int
+    info: int
+    alignment: int
+    entry_size: int
+
+
+def _page_distance(target, place):
+    pages = (target >> 12) - (place >> 12)
+    return (pages & 3) << 29 | (pages >> 2 & 0x7FFFF) << 5
+
+
+def _low_bits(scale):
+    return lambda target, place: (target & 0xFFF) >> scale << 10
+
+
+# The bits that each R_AARCH64 relocation puts into its 32-bit word.
+_RELOCATIONS = {
+    261: lambda target, place: target - place & 0xFFFFFFFF,  # PREL32
+    275: _page_distance,  # ADR_PREL_PG_HI21
+    **dict.fromkeys((282, 283), lambda target, place: target - place >> 2 & 0x3FFFFFF),  # JUMP26, CALL26
+    **{kind: _low_bits(scale) for kind, scale in {277: 0, 278: 0, 284: 1, 285: 2, 286: 3, 299: 4}.items()},  # LO12_NC
+}
+
+
+def _link(binary):
+    """The object's image at `_CODE`, and the addresses of its symbols. The C library's lead to an illegal word."""
+    (table,), (count,) = struct.unpack_from("<Q", binary, 40), struct.unpack_from("<H", binary, 60)
+    sections = [_Section(*struct.unpack_from("<IIQQQQIIQQ", binary, table + 64 * k)) for k in range(count)]
+
+    def contents(section):
+        return bytes(section.size) if section.kind == _NOBITS else binary[section.offset :][: section.size]
+
+    image, starts = bytearray(4), {}
+    for index, section in enumerate(sections):
+        if section.flags & _ALLOCATED:
+            image += bytes(-len(image) % max(section.alignment, 1))
+            starts[index] = len(image)
+            image += contents(section)
+    (symbol_table,) = (section for section in sections if section.kind == _SYMTAB)
+    names = contents(sections[symbol_table.link])
+    symbols = [
+        (names[name:].partition(b"\0")[0].decode(), _CODE + starts[home] + offset if home in starts else _CODE)
+        for name, _, _, home, offset, _ in struct.iter_unpack("<IBBHQQ", contents(symbol_table))
+    ]
+    for section in sections:
+        if section.kind == _RELA and section.info in starts:
+            for offset, kind, symbol, addend in struct.iter_unpack("<QIIq", contents(section)):
+                (_, address), at = symbols[symbol], starts[section.info] + offset
+                (word,) = struct.unpack_from("<I", image, at)
+                struct.pack_into("<I", image, at, word | _RELOCATIONS[kind](address + addend, _CODE + at))
+    return image, dict(symbols)
+
+
+def _set(**registers):
+    """A `movz` and three `movk` for each."""
+    return [
+        (0xF2800000 if part else 0xD2800000) | part << 21 | (number >> 16 * part & 0xFFFF) << 5 | int(name[1:])
+        for name, number in registers.items()
+        for part in range(4)
+    ]
+
+
+def _executable(entry, segments):
+    """An ELF file from (address, contents, permissions)."""
+    identity = b"\x7fELF\x02\x01\x01"
+    header = struct.pack("<16sHHIQQQIHHH6x", identity, 2, 183, 1, entry, 64, 0, 0, 64, 56, len(segments))
+    body = bytearray(PAGE)
+    for address, contents, permissions in segments:
+        body += bytes((address - len(body)) % PAGE)
+        header += struct.pack("<II6Q", 1, permissions, len(body), address, address, len(contents), len(contents), PAGE)
+        body += contents
+    body[: len(header)] = header
+    return body
+
+
+def call(binary, function, arguments, memory):
+    """Calls a function on integers. `memory` has bytes by address, in rising order, and they are updated.
+
+    Gives the low byte of the result, or minus the number of the signal that killed it.
+    """
+    image, symbols = _link(binary)
+    words = _set(x9=symbols[function], **{f"x{k}": argument for k, argument in enumerate(arguments)})
+    words += [_CALL_X9, _X0_TO_X19]
+    for address, contents in memory.items():
+        words += [*_set(x8=_WRITE, x0=1, x1=address, x2=len(contents)), _SYSTEM_CALL]
+    words += [*_set(x8=_EXIT), _X19_TO_X0, _SYSTEM_CALL]
+    image += bytes(-len(image) % 4)
+    code = _CODE, image + struct.pack(f"<{len(words)}I", *words), 0b101
+    with tempfile.TemporaryDirectory() as folder:
+        program = Path(folder, "program")
+        program.write_bytes(_executable(_CODE + len(image), [code, *((*each, 0b110) for each in memory.items())]))
+        program.chmod(0o700)
+        command = [QEMU, "-cpu", "cortex-a72", program]  # plain Armv8.0
+        finished = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, timeout=60, check=False)
+    output = memoryview(finished.stdout)
+    for address, contents in memory.items():
+        memory[address], output = bytes(output[: len(contents)]), output[len(contents) :]
+    return finished.returncode
