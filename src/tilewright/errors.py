@@ -34,6 +34,11 @@ class TilewrightError(Exception):
         self.location = location
         self.hint = hint
 
+    @property
+    def error_message(self) -> str:
+        """Triton's name for `message`."""
+        return self.message
+
     def __str__(self) -> str:
         parts = [self.message, self.location.describe() if self.location else "", self.hint and f"hint: {self.hint}"]
         return "\n".join(part for part in parts if part)
@@ -57,6 +62,14 @@ class OutOfResources(CompilationError):
 
 class LaunchError(TilewrightError):
     """The arguments, the grid or the device do not allow the launch."""
+
+
+class ArgumentOverflow(LaunchError, OverflowError):
+    """An integer argument does not fit its type. Its second base is what Triton raises."""
+
+
+class BadOption(LaunchError, AssertionError):
+    """A launch option has a value that it cannot have. Its second base is what Triton raises."""
 
 
 class KernelError(TilewrightError):

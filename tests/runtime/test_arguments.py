@@ -244,3 +244,8 @@ def test_the_compiled_kernel_has_its_stages_and_launches_again():
     out = np.zeros(5, np.int32)
     assert kernel[(1,)](np.arange(5, dtype=np.int32), out, 5, 1) is kernel
     assert out.tolist() == [0, 1, 2, 3, 4]
+
+
+def test_repr_names_each_specialisation():
+    named = tilewright.jit(copy.fn, repr=lambda spec: f"{spec.signature['out']} {spec.signature['n']} {spec.constants}")
+    assert named.warmup(np.zeros(1), np.zeros(1, np.float16), 2**40).name == "*fp16 i64 {'stride': 1, 'BLOCK': 16}"

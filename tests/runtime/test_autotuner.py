@@ -12,10 +12,12 @@ import tilewright.language as tl
 from tilewright import CompilationError, Config, LaunchError, OutOfResources
 from tilewright.compiler import workers
 from tilewright.compiler.compilation import Compilation
+from tilewright.options import Options
 from tilewright.runtime import compiled
 from tilewright.runtime.autotuner import Autotuner
 from tilewright.runtime.tuning import progress
 from tilewright.runtime.tuning.contest import run_contest
+from tilewright.targets.nvidia.target import NvidiaTarget
 from tilewright.testing import do_bench
 
 BLOCKS = [Config({"BLOCK": size}) for size in (8, 16, 32)]
@@ -203,15 +205,17 @@ def test_a_subclass_sees_each_launch_and_may_search_by_itself():
 def test_workers_make_the_same_builds_and_pass_errors_back():
     kernel = tilewright.jit(increment.fn)
     with compiled.deferring():
-        kernels = [kernel.warmup(np.zeros(1), np.zeros(1), 5, BLOCK=size) for size in (8, 1024, 16)]
-    waiting, answers = workers.deque(k.compilation for k in kernels), workers.SimpleQueue()
+        kernels = [kernel.warmup(np.zeros(1), np.zeros(1), 5, BLOCK=size) for size in (8, 32, 16)]
+    kernels[1].compilation.target = NvidiaTarget(80, for_simulator=True)
+    kernels[1].compilation.options = Options(num_warps=64)
+    waiting, answers = workers.deque(workers._request(k.compilation) for k in kernels), workers.SimpleQueue()
     workers._feed(waiting, answers)
     (_, first), (_, error), (last, build) = (answers.get() for _ in kernels)
-    assert isinstance(error, CompilationError) and error.location.file == __file__
+    assert isinstance(error, CompilationError) and "warps" in error.message
     assert first.binary != build.binary
     assert build.binary == last.build.binary
     workers._idle[-1]._process.kill()
-    workers._feed(workers.deque([kernels[0].compilation]), answers)
+    workers._feed(workers.deque([workers._request(kernels[0].compilation)]), answers)
     assert answers.get()[1] is None  # which leaves it to be compiled here
 
 

@@ -48,7 +48,9 @@ def test_usual_launches_are_native(kernel, out):
     assert is_native(lambda: kernel[(2,)](out, 3))
     assert is_native(lambda: kernel[lambda meta: (meta["extra"] // 50,)](value=0.5, out=out, OFFSET=1, num_warps=2))
     assert out.tolist() == [102, 102, 0, 0]
-    assert not is_native(lambda: kernel[(1,)](out, np.int32(3)))
+    assert is_native(lambda: kernel[(1,)](out, np.int32(3), np.int64(1), np.float32(0.5)))
+    assert out[0] == 7.5
+    assert not is_native(lambda: kernel[(1,)](out, np.True_))
 
 
 def test_each_kind_of_value_keeps_its_own_kernel(kernel, out):

@@ -4,12 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from tilewright.language.constants import constexpr
-from tilewright.language.function import KernelFunction
-from tilewright.runtime.arguments import natural_type
-from tilewright.runtime.arrays import reader_for
-
-_NAMES = {"f8e4m3": "fp8e4nv", "f8e5m2": "fp8e5", "f16": "fp16", "f32": "fp32", "f64": "fp64", "i1": "u1"}
+from tilewright.language.function import KernelParam
+from tilewright.runtime.arguments import Arguments, spell
 
 # From the names that PyTorch, NumPy and the language have for a type, to the one in signatures.
 type_canonicalisation_dict = {
@@ -71,14 +67,6 @@ def reinterpret(tensor: Any, dtype: Any) -> Any:
 
 def mangle_type(value: Any, specialize: bool = False) -> Any:
     """How a signature spells the type of this argument, such as `*fp16` or `i32`."""
-    if isinstance(value, tuple):
-        return tuple(mangle_type(item, specialize) for item in value)
-    if (
-        value is None
-        or isinstance(value, constexpr | KernelFunction)
-        or (specialize and type(value) is int and value == 1)
-    ):
-        return "constexpr"
-    read = reader_for(value)
-    name = str(read(value).element if read else natural_type(value))
-    return "*" * bool(read) + _NAMES.get(name, name)
+    param = KernelParam(0, "value", None, "", None, not specialize, False)
+    (spec,) = Arguments([param], {"value": value}).specialize(frozenset())
+    return spell(spec)

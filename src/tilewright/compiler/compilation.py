@@ -75,7 +75,8 @@ class Compilation:
             )
         token = compiling_for.set(self.target)
         try:
-            return build_module(self.function, self.arguments, self.options)
+            with compiler_lock:
+                return build_module(self.function, self.arguments, self.options)
         finally:
             compiling_for.reset(token)
 

@@ -19,6 +19,7 @@ from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 from tilewright.errors import CompilationError
+from tilewright.targets.base import Build
 
 if TYPE_CHECKING:
     from tilewright.compiler.compilation import Compilation
@@ -27,6 +28,9 @@ MOST_WORKERS = 15
 IDLE_SECONDS = 20.0  # after which a worker ends
 WORTH_SECONDS = 0.4  # the compiling that pays for starting one
 
+_OFFERS_FOR_EACH = 3  # enough to keep a worker busy while this process compiles one
+
+Request = tuple["Compilation", str]
 Outcome = tuple["Compilation", CompilationError | None]
 _idle: deque[_Worker] = deque()
 if hasattr(os, "register_at_fork"):
@@ -36,28 +40,41 @@ if hasattr(os, "register_at_fork"):
 def build_all(compilations: Sequence[Compilation], cores: int) -> Iterator[Outcome]:
     """Yields each compilation once it has its build, or with the error that it gave."""
     waiting = deque(compilations)
+    offered: deque[Request] = deque()  # whoever is free first takes one
     answers: SimpleQueue[tuple[Compilation, Any]] = SimpleQueue()
+    feeders: list[threading.Thread] = []
     helpers = 0
     try:
         for _ in compilations:
-            if answers.empty() and (own := _take(waiting)):
+            while len(waiting) > 1 and len(offered) < _OFFERS_FOR_EACH * helpers:
+                offered.append(_request(waiting.pop()))
+            feeders = [feeder for feeder in feeders if feeder.is_alive()]
+            for _ in range(min(helpers - len(feeders), len(offered))):
+                feeders.append(threading.Thread(target=_feed, args=(offered, answers), name="tilewright", daemon=True))
+                feeders[-1].start()
+            if answers.empty() and (own := _take(waiting) or (_take(offered) or [None])[0]):
                 start = time.perf_counter()
                 outcome = _build_here(own)
                 worth = len(_idle) + int((time.perf_counter() - start) * len(waiting) / WORTH_SECONDS)
-                while helpers < min(cores - 1, MOST_WORKERS, len(waiting) - 1, worth):
-                    threading.Thread(target=_feed, args=(waiting, answers), name="tilewright", daemon=True).start()
-                    helpers += 1
+                helpers = max(helpers, min(cores - 1, MOST_WORKERS, worth))
                 yield outcome
                 continue
             compilation, answer = answers.get()
-            if isinstance(answer, CompilationError):
-                yield compilation, answer
-                continue
-            if answer is not None:
+            if isinstance(answer, Build):
                 compilation.adopt(answer)
-            yield _build_here(compilation)
+            yield (compilation, answer) if isinstance(answer, CompilationError) else _build_here(compilation)
     finally:
-        waiting.clear()
+        offered.clear()
+
+
+def _request(compilation: Compilation) -> Request:
+    """With no text if there is nothing for a worker to do."""
+    from tilewright.ir.printer import print_module
+
+    try:
+        return compilation, "" if compilation.is_cached else print_module(compilation.module(), locations=True)
+    except CompilationError:
+        return compilation, ""
 
 
 def _build_here(compilation: Compilation) -> Outcome:
@@ -75,27 +92,22 @@ def _take(queue: deque[Any]) -> Any:
         return None
 
 
-def _feed(waiting: deque[Compilation], answers: SimpleQueue[tuple[Compilation, Any]]) -> None:
-    """Keep one worker busy. Each compilation that is taken gets an answer: a build, its error, or None."""
-    from tilewright.ir.printer import print_module
-
+def _feed(offered: deque[Request], answers: SimpleQueue[tuple[Compilation, Any]]) -> None:
+    """Keep one worker busy. Each request that is taken gets an answer: a build, its error, or None."""
     try:
         worker = _take(_idle) or _Worker()
-    except (OSError, EOFError):
+    except (OSError, EOFError, pickle.PickleError):
         return
     worker.timer.cancel()
-    while compilation := _take(waiting):
-        answer = None
+    while request := _take(offered):
+        compilation, text = request
         try:
-            if not compilation.is_cached:
-                answer = worker.ask(compilation.target, print_module(compilation.module(), True), compilation.options)
-        except CompilationError as error:
-            answer = error
+            answer = worker.ask(compilation.target, text, compilation.options) if text else None
         except Exception:
+            answers.put((compilation, None))
             worker.stop()
             return
-        finally:
-            answers.put((compilation, answer))
+        answers.put((compilation, answer))
     worker.rest()
 
 
@@ -143,4 +155,4 @@ def serve() -> None:
         try:
             answer = build_for(target, parse_module(text, verified=False), options)
         except CompilationError as error:
-            answer = error if type(error).__name__ != "ParseError" else None
+            answer = error

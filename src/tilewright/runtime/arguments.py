@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.errors import LaunchError
+from tilewright.errors import ArgumentOverflow, LaunchError
 from tilewright.ir import types
 from tilewright.ir.types import PointerType, Type
 from tilewright.language.constants import ConstexprFunction, constexpr, like_tuple, unwrap
@@ -22,6 +22,7 @@ from tilewright.runtime.settings import OPTION_NAMES
 
 ALIGNMENT = 16
 _STATIC_KINDS = (type(None), str, constexpr, dtype, KernelFunction, ConstexprFunction)
+_SPELLINGS = {"f8e4m3": "fp8e4nv", "f8e5m2": "fp8e5", "f16": "fp16", "f32": "fp32", "f64": "fp64", "i1": "u1"}
 _pointer_to = functools.cache(PointerType)
 _dynamic = functools.cache(Dynamic)  # interned, so that a key can hold its id
 
@@ -124,7 +125,7 @@ class Arguments:
             return _dynamic(of)
         least, greatest = types.integer_range(of)
         if isinstance(value, float) or not least <= value <= greatest:
-            raise LaunchError(f"argument {param.name}: {value!r} is not a value of type {of}")
+            raise ArgumentOverflow(f"argument {param.name}: {value!r} is not a value of type {of}")
         self.values.append(value)
         is_one = value == 1 and of.is_integer and not param.do_not_specialize
         return _dynamic(of, self._divisibility(param, value), is_one)
@@ -141,6 +142,18 @@ def natural_type(number: int | float) -> Type:
     if isinstance(number, bool):
         return types.I1
     return types.I32 if -(1 << 31) <= number < 1 << 31 else types.I64 if number < 1 << 63 else types.U64
+
+
+def spell(spec: Spec) -> Any:
+    """An argument's type as Triton's signatures have it, such as `*fp16` or `i32`."""
+    if isinstance(spec, Descriptor):
+        return f"tensordesc<{spell(spec.base)[1:]}{list(spec.block_shape)}>"
+    if isinstance(spec, tuple):
+        return tuple(map(spell, spec))
+    if isinstance(spec, Static) or spec.is_one:
+        return "constexpr"
+    name = str(spec.type.pointee if spec.type.is_pointer else spec.type)
+    return "*" * spec.type.is_pointer + _SPELLINGS.get(name, name)
 
 
 def spec_key(spec: Spec) -> Any:

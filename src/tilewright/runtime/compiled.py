@@ -56,10 +56,10 @@ class _Stages(dict[str, Any]):
 class CompiledKernel:
     """A kernel for one set of argument types, constants and options, on one device."""
 
-    def __init__(self, compilation: Compilation, driver: Driver) -> None:
+    def __init__(self, compilation: Compilation, driver: Driver, name: str = "") -> None:
         self.compilation = compilation
         self.driver = driver
-        self.name = compilation.name
+        self.name = name or compilation.name
         self.program: Program | None = None
         self._warned: set[int] = set()
 

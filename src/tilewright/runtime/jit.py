@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Iterable
+from types import SimpleNamespace
 from typing import Any, overload
 
 from tilewright.compiler.compilation import Compilation, compiler_lock
 from tilewright.errors import CompilationError, LaunchError, Location
 from tilewright.language.context import ACTIVE
 from tilewright.language.function import KernelFunction
-from tilewright.runtime.arguments import Arguments, bind, spec_key
+from tilewright.runtime.arguments import Arguments, bind, spec_key, spell
 from tilewright.runtime.arrays import Array
 from tilewright.runtime.compiled import CompiledKernel, is_deferring
 from tilewright.runtime.drivers import default_device, driver_for
@@ -39,6 +40,7 @@ class JITFunction(KernelFunction, Layer[T]):
         super().__init__(fn, do_not_specialize, do_not_specialize_on_alignment)
         self.debug = debug
         self.noinline = noinline
+        self._namer = repr
         self.pre_run_hooks: list[Callable[..., object]] = []
         self._kernels: dict[Hashable, CompiledKernel] = {}
         self._start()
@@ -98,8 +100,16 @@ class JITFunction(KernelFunction, Layer[T]):
         kernel = self._kernels.get(key)
         if kernel is None or kernel.compilation.dependencies.is_stale():
             compilation = Compilation(self, dict(zip(bound, specs, strict=True)), options, driver.target)
-            kernel = self._keep(key, CompiledKernel(compilation, driver))
+            kernel = self._keep(key, CompiledKernel(compilation, driver, self._name_for(compilation)))
         return kernel, bound, arguments.values
+
+    def _name_for(self, compilation: Compilation) -> str:
+        if not self._namer:
+            return self.__name__
+        signature = {name: spell(spec) for name, spec in compilation.arguments.items()}
+        specs = compilation.arguments.items()
+        constants = {name: getattr(spec, "value", 1) for name, spec in specs if signature[name] == "constexpr"}
+        return self._namer(SimpleNamespace(signature=signature, constants=constants))
 
     def _keep(self, key: Hashable, kernel: CompiledKernel) -> CompiledKernel:
         with compiler_lock:
@@ -120,7 +130,7 @@ class JITFunction(KernelFunction, Layer[T]):
         return Location(source.file, source.first_line, 0, self.__name__)
 
     def _located(self, error: LaunchError) -> LaunchError:
-        return LaunchError(error.message, self.location, error.hint)
+        return type(error)(error.message, self.location, error.hint)
 
 
 @overload
@@ -131,7 +141,8 @@ def jit(fn: Any = None, **settings: Any) -> Any:
     """Make a function a kernel, as `@jit` or `@jit(...)`.
 
     `do_not_specialize` and `do_not_specialize_on_alignment` list parameters, by name or position, whose values
-    should not cause another compilation. `debug=True` turns on `device_assert`. Triton's `noinline`, `version`,
-    `repr` and `launch_metadata` are accepted and change nothing.
+    should not cause another compilation. `debug=True` turns on `device_assert`. `repr` gives each compiled kernel
+    its `name`, from an object with its `signature` and `constants`. Triton's `noinline`, `version` and
+    `launch_metadata` are accepted and change nothing.
     """
     return functools.partial(JITFunction, **settings) if fn is None else JITFunction(fn, **settings)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tilewright.errors import LaunchError
+from tilewright.errors import BadOption, LaunchError
 from tilewright.language.constants import unwrap
 from tilewright.options import Options
 
@@ -83,11 +83,11 @@ def choose_options(defaults: Options, keywords: Mapping[str, Any], ignored: tupl
     chosen = {name: unwrap(keywords[name]) for name in Options._fields if keywords.get(name) is not None}
     for name, least in (("num_warps", 1), ("num_stages", 0), ("num_ctas", 1), ("maxnreg", 1)):
         if name in chosen and (not isinstance(chosen[name], int) or chosen[name] < least):
-            raise LaunchError(f"{name} must be an integer of at least {least}, not {chosen[name]!r}")
+            raise BadOption(f"{name} must be an integer of at least {least}, not {chosen[name]!r}")
     if (warps := chosen.get("num_warps", 1)).bit_count() != 1:
-        raise LaunchError(f"num_warps must be a power of 2, not {warps}")
+        raise BadOption(f"num_warps must be a power of 2, not {warps}")
     if (on_spill := chosen.get("on_spill", defaults.on_spill)) not in ("error", "warn", "ignore"):
-        raise LaunchError(f"on_spill and TILEWRIGHT_ON_SPILL are error, warn or ignore, not {on_spill!r}")
+        raise BadOption(f"on_spill and TILEWRIGHT_ON_SPILL are error, warn or ignore, not {on_spill!r}")
     chosen["debug"] = bool(chosen.get("debug")) or defaults.debug
     disabled = chosen.get("disabled_passes", ())
     chosen["disabled_passes"] = (

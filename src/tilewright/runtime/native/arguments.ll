@@ -9,7 +9,7 @@
   ptr,       ; for each keyword, its number doubled, plus 1 if its value belongs in the key
   i64, ptr,  ; the parameters' names
   ptr,       ; for each parameter, a byte: 1 if its value belongs in the key
-  ptr,       ; for each class of tensor, the address of the function that describes one
+  ptr,       ; for each class of tensor, the address of the function that describes one; for NumPy's numbers, a mark
   ptr,       ; launches in Python
   ptr,       ; checks and packs an unusual grid
   i64,       ; 15 if it matters whether a number or an address is a multiple of 16, else 0
@@ -210,9 +210,11 @@ not_float:
   %readers = load ptr, ptr %tables.readers
   %reader_number = call ptr @PyDict_GetItemWithError(ptr %readers, ptr %type)
   %is_tensor = icmp ne ptr %reader_number, null
-  br i1 %is_tensor, label %read, label %not_tensor
-read:
+  br i1 %is_tensor, label %listed, label %not_tensor
+listed:
   %reader_address = call i64 @PyLong_AsLongLongAndOverflow(ptr %reader_number, ptr %overflow.at)
+  switch i64 %reader_address, label %read [ i64 $as_integer, label %integral  i64 $as_float, label %float ]
+read:
   %reader = inttoptr i64 %reader_address to ptr
   %status = call i32 %reader(ptr %value, ptr %tensor)
   %is_read = icmp eq i32 %status, 0

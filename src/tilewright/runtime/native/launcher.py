@@ -48,6 +48,8 @@ _CONSTANTS = {
         f"call_{name}": 1 + place for place, name in enumerate(("count", "names", "values", "words", "bits", "tensors"))
     },
     **{f"watch_{kind.lower()}": getattr(watch_kinds, kind) for kind in ("ITEM", "CELL", "ATTRIBUTE")},
+    "as_integer": 1,
+    "as_float": 2,
     "tables_general": 6,
     "tables_pack_grid": 7,
 }
@@ -58,8 +60,9 @@ _TENSORS = (("torch", "Tensor"), ("torch.nn.parameter", "Parameter"))  # a subcl
 _FIXED = (dtype, enum.Enum, KernelFunction, ConstexprFunction, python_types.FunctionType, type)
 _new_function = ctypes.PYFUNCTYPE(py_object, c_void_p, py_object, py_object)(("PyCFunction_NewEx", ctypes.pythonapi))
 
-# For each class of tensor, the address of the C function that describes one.
-_readers: dict[type, int] = {}
+# For each class of tensor, the address of the C function that describes one. NumPy's numbers are read as Python's.
+_NUMBERS = {np.dtype(code).type: 1 if code in "bBhHiIlLqQ" else 2 for code in "bBhHiIlLqQefd"}
+_readers: dict[type, int] = dict(_NUMBERS)
 
 
 class _Method(ctypes.Structure):
@@ -160,7 +163,8 @@ class Launcher:
 
     def _places(self, name: str, value: Any, slots: Iterator[int] | None) -> Iterator[int | None]:
         """For each entry of an argument, its slot or -1; or None if a key would not say all that matters about it."""
-        for item in _entries(value):
+        for entry in _entries(value):
+            item = entry.item() if type(entry) in _NUMBERS else entry
             kind = type(item)
             if isinstance(item, tuple):
                 yield -1
