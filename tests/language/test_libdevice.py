@@ -8,6 +8,7 @@ from statistics import NormalDist
 
 import numpy as np
 import pytest
+from devices import launch_on_host
 from evaluating import assert_all_equal, evaluate, interpret
 
 import tilewright.language as tl
@@ -53,27 +54,32 @@ def test_erfinv(launch):
     np.testing.assert_array_equal(results[-3:], [np.inf, -np.inf, np.nan])
 
 
-def _rounded(exact, mode):
+def _rounded(exact, mode, type):
+    largest = Fraction(float(np.finfo(type).max))
+    nearest = type(float(min(max(exact, -largest), largest)))
     with np.errstate(over="ignore"):
-        nearest = np.float32(float(exact))
-        around = [np.nextafter(nearest, np.float32(-np.inf)), nearest, np.nextafter(nearest, np.float32(np.inf))]
+        around = [np.nextafter(nearest, type(-np.inf)), nearest, np.nextafter(nearest, type(np.inf))]
     if mode == "rd" or (mode == "rz" and exact > 0):
         return max(value for value in around if float(value) <= exact)
     return min(value for value in around if float(value) >= exact)
 
 
 @pytest.mark.parametrize("mode", ["rz", "rd", "ru"])
-def test_directed_rounding(mode):
+@pytest.mark.parametrize(("type", "reach"), [(np.float32, 125), (np.float64, 1020)])
+def test_directed_rounding(mode, type, reach):
     rng = np.random.default_rng(0)
-    x, y, z = (rng.normal(size=(3, 200)) * 2.0 ** rng.integers(-100, 100, (3, 200))).astype("f4")
+    x, y, z = (rng.normal(size=(3, 200)) * 2.0 ** rng.integers(-reach, reach, (3, 200))).astype(type)
+    x[:3], y[:3] = (6, -1.5, 0), (3, 0.5, 1)
     exact = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv}
     cases = [(name, function, (x, y)) for name, function in exact.items()]
-    cases += [("fma", lambda a, b, c: a * b + c, (x, y, z)), ("double2float", Fraction, (x.astype("f8") * y,))]
-    cases += [("ll2float", Fraction, (np.int64([2**63 - 1, -(2**63), 2**24 + 1, -(2**24) - 1, 5]),))]
+    cases += [("sqrt", lambda a: Fraction(math.isqrt(int(a * 4**1200)), 2**1200), (abs(x),))]
+    if type is np.float32:
+        cases += [("fma", lambda a, b, c: a * b + c, (x, y, z)), ("double2float", Fraction, (x.astype("f8") * y,))]
+        cases += [("ll2float", Fraction, (np.int64([2**63 - 1, -(2**63), 2**24 + 1, -(2**24) - 1, 5]),))]
     for name, function, operands in cases:
-        results = evaluate(interpret, getattr(libdevice, f"{name}_{mode}"), *operands)
-        expected = [_rounded(function(*(Fraction(v.item()) for v in row)), mode) for row in zip(*operands, strict=True)]
-        np.testing.assert_array_equal(results, expected, err_msg=name)
+        results = evaluate(launch_on_host, getattr(libdevice, f"{name}_{mode}"), *operands)
+        rows = [[Fraction(number.item()) for number in row] for row in zip(*operands, strict=True)]
+        np.testing.assert_array_equal(results, [_rounded(function(*row), mode, type) for row in rows], err_msg=name)
 
 
 def test_stated_rounding_is_not_fused(launch):

@@ -52,10 +52,10 @@ def expect_zero(x: Any, mask: Any) -> Any:
 def _hint(name: str, fact: str, meaning: str) -> Callable[[Any, Any], Any]:
     def function(input: Any, values: Any) -> Any:
         numbers = static_ints(values, f"the second argument of {name}")
-        if not isinstance(input, tensor):
+        if not isinstance(input, tensor) or min(numbers, default=1) < 1:
             return input
-        if len(numbers) != max(input.ndim, 1) or min(numbers) < 1:
-            raise CompilationError(f"{name} needs a positive number for each axis of {input}, not {list(numbers)}")
+        if len(numbers) != max(input.ndim, 1):
+            raise CompilationError(f"{name} needs one number for each axis of {input}, not {list(numbers)}")
         return tensor(builder().value(ops.HINT, (input.handle,), input.handle.type, **{fact: numbers}), input.dtype)
 
     function.__name__ = function.__qualname__ = name

@@ -54,8 +54,8 @@ def philox(seed: Any, c0: Any, c1: Any, c2: Any, c3: Any, n_rounds: int = N_ROUN
 
 def randint4x(seed: Any, offset: Any, n_rounds: int = N_ROUNDS_DEFAULT) -> Any:
     """Four random uint32 values for each offset."""
-    offset = _integer(offset, "an offset")
-    high = offset >> 32 if offset.dtype.int_bitwidth > 32 else 0
+    offset = to_tensor(offset)
+    high = _integer(offset, "a 64-bit offset") >> 32 if offset.dtype.primitive_bitwidth > 32 else 0
     return philox(seed, convert(offset, uint32), high, 0, 0, n_rounds)
 
 

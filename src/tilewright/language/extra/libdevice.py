@@ -61,11 +61,6 @@ def _low_24_bits(x: Any) -> Any:
     return _integer(x) << 8 >> 8
 
 
-def _sign_bit(x: Any) -> Any:
-    (x,) = floats(x)
-    return cast(x, get_int_dtype(x.dtype.primitive_bitwidth, True), bitcast=True) < 0
-
-
 def _is_finite(x: Any) -> Any:
     (x,) = floats(x)
     return abs(convert(x, float32) if x.dtype.is_fp8() else x) < math.inf
@@ -120,7 +115,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "rcp64h": lambda x: 1 / convert(x, float64),
     "isnan": _is_nan,
     "isinf": lambda x: ~(_is_finite(x) | _is_nan(x)),
-    "signbit": lambda x: convert(_sign_bit(x), int32),
+    "signbit": lambda x: convert(rounding.bits_of(*floats(x)) < 0, int32),
     "clz": partial(_count_bits, ops.CLZ),
     "popc": partial(_count_bits, ops.POPCOUNT),
     "ffs": lambda x: where(x == 0, 0, _count_bits(ops.CTZ, x) + 1),
@@ -128,7 +123,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "byte_perm": _byte_perm,
     "mulhi": lambda x, y: compute(ops.MULHI, *promote(_integer(x), _integer(y))),
     "mul24": lambda x, y: _low_24_bits(x) * _low_24_bits(y),
-    "sad": lambda x, y, z: maximum(x, y) - minimum(x, y) + z,
+    "sad": lambda x, y, z: convert(maximum(x, y) - minimum(x, y) + z, to_tensor(x).dtype),
     "hadd": lambda x, y: (_integer(x) & y) + ((x ^ y) >> 1),
     "rhadd": lambda x, y: (_integer(x) | y) - ((x ^ y) >> 1),
     "int_as_float": partial(_reinterpret, int32, float32),

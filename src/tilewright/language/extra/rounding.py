@@ -20,8 +20,13 @@ _FLOATS = {"float": float32, "double": float64}
 _INTEGERS = {"int": int32, "uint": uint32, "ll": int64, "ull": uint64}
 
 
+def bits_of(x: Any) -> Any:
+    """A float's bits as a signed integer."""
+    return cast(x, get_int_dtype(x.dtype.primitive_bitwidth, True), bitcast=True)
+
+
 def _corrected(nearest: Any, is_low: Any, is_high: Any, mode: str) -> Any:
-    bits = cast(nearest, get_int_dtype(nearest.dtype.primitive_bitwidth, True), bitcast=True)
+    bits = bits_of(nearest)
     is_negative = bits < 0
     is_short, is_long = where(is_negative, is_high, is_low), where(is_negative, is_low, is_high)
     outward = {"rz": False, "rd": is_negative, "ru": ~is_negative}[mode]
@@ -29,23 +34,47 @@ def _corrected(nearest: Any, is_low: Any, is_high: Any, mode: str) -> Any:
     return cast(bits + step, nearest.dtype, bitcast=True)
 
 
-def _narrowed(wide: Any, error: Any, mode: str) -> Any:
-    """The fp32 for `wide + error`, where the error is too small to show in an fp64."""
-    nearest = convert(wide, float32)
-    back = convert(nearest, float64)
-    is_equal = back == wide
-    return _corrected(nearest, (back < wide) | is_equal & (error > 0), (back > wide) | is_equal & (error < 0), mode)
+def _compared(x: Any, y: Any, z: Any) -> tuple[Any, Any]:
+    """Whether exactly `x * y < z`, and whether `x * y > z`. A difference that underflows keeps its sign."""
+    below, above = fma(x, y, -z), fma(-x, y, z)
+    return (bits_of(below) < 0) & (below == below), (bits_of(above) < 0) & (above == above)
 
 
-def _directed_fma(x: Any, y: Any, z: Any, mode: str) -> Any:
-    product = x * y  # exact, since the factors are fp32
-    total = product + z
-    share = total - product
-    result = _narrowed(total, (product - (total - share)) + (z - share), mode)
-    return where(total == 0, convert(-(-product - z), float32), result) if mode == "rd" else result
+def _sum_and_error(x: Any, y: Any) -> tuple[Any, Any]:
+    total, is_larger = _NEAREST["add"](x, y), abs(x) >= abs(y)
+    return total, where(is_larger, y, x) - (total - where(is_larger, x, y))
 
 
-# The operands in nearest-even arithmetic. `fma` keeps a product and a sum from being fused with their neighbours.
+def _add(x: Any, y: Any, mode: str) -> Any:
+    total, error = _sum_and_error(x, y)
+    result = _corrected(total, error > 0, error < 0, mode)
+    return where(total == 0, -_NEAREST["add"](-x, -y), result) if mode == "rd" else result  # x - x is then -0.0
+
+
+def _multiply(x: Any, y: Any, mode: str) -> Any:
+    nearest = _NEAREST["mul"](x, y)
+    is_high, is_low = _compared(x, y, nearest)
+    return _corrected(nearest, is_low, is_high, mode)
+
+
+def _divide(x: Any, y: Any, mode: str) -> Any:
+    nearest = div_rn(x, y)
+    return _corrected(nearest, *_compared(nearest, abs(y), where(bits_of(y) < 0, -x, x)), mode)
+
+
+def _root(x: Any, mode: str) -> Any:
+    nearest = sqrt_rn(x)
+    return _corrected(nearest, *_compared(nearest, nearest, abs(x)), mode)
+
+
+def _fused(x: Any, y: Any, z: Any, mode: str) -> Any:
+    """The product is exact in fp64, and rounding twice in one direction is the same as rounding once."""
+    if x.dtype != float32:
+        raise CompilationError(f"fma_{mode} is available only for fp32, not for {x.dtype}")
+    return _to_float(float64, float32, mode, _add(convert(x, float64) * y, convert(z, float64), mode))
+
+
+# `fma` keeps a product or a sum from being fused with its neighbours.
 _NEAREST: dict[str, Callable[..., Any]] = {
     "add": lambda x, y: fma(x, 1.0, y),
     "sub": lambda x, y: fma(y, -1.0, x),
@@ -55,19 +84,20 @@ _NEAREST: dict[str, Callable[..., Any]] = {
     "rcp": lambda x: div_rn(1.0, x),
     "sqrt": sqrt_rn,
 }
+_DIRECTED: dict[str, Callable[..., Any]] = {
+    "add": _add,
+    "sub": lambda x, y, mode: _add(x, -y, mode),
+    "mul": _multiply,
+    "fma": _fused,
+    "div": _divide,
+    "rcp": lambda x, mode: _divide(convert(1, x.dtype), x, mode),
+    "sqrt": _root,
+}
 
 
 def _arithmetic(name: str, mode: str, *operands: Any) -> Any:
     values = floats(*operands)
-    if mode == "rn":
-        return _NEAREST[name](*values)
-    if values[0].dtype != float32:
-        raise CompilationError(f"{name}_{mode} is available only for fp32, not for {values[0].dtype}")
-    wide = [convert(value, float64) for value in values]
-    if name in ("add", "sub", "fma"):
-        return _directed_fma(*(wide if name == "fma" else (wide[1], 1.0 if name == "add" else -1.0, wide[0])), mode)  # type: ignore[call-arg]
-    # A quotient or a root of fp32 numbers is either an fp32 itself or too far from one to round to it in fp64.
-    return _narrowed(_NEAREST[name](*wide), convert(0, float64), mode)
+    return _NEAREST[name](*values) if mode == "rn" else _DIRECTED[name](*values, mode)
 
 
 def _to_integer(source: dtype, to: dtype, mode: str, x: Any) -> Any:
