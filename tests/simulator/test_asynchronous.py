@@ -59,6 +59,11 @@ def test_the_source_of_a_copy_in_flight_cannot_be_overwritten():
         run("cp.async.ca.shared.global [%mine], [%my_a], 4; bar.sync 0; st.global.b32 [%my_a], 0;")
 
 
+def test_a_block_must_not_end_with_a_copy_in_flight():
+    with pytest.raises(UnfinishedCopyError, match=r"^kernel.py:9 .*the block ends"):
+        run(".loc 1 9 0\ncp.async.ca.shared.global [%mine], [%my_a], 4;\n.loc 1 10 0\ncp.async.wait_group 0;")
+
+
 def test_a_short_source_is_filled_with_zeros_and_not_read_past():
     body = """
         mad.lo.s32 %r1, %t, -4, 6; max.s32 %r1, %r1, 0; min.s32 %r1, %r1, 4;

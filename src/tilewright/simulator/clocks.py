@@ -81,6 +81,10 @@ class Clocks:
         self._seen[threads, GENERIC, agents] = np.maximum(self._seen[threads, GENERIC, agents], times)
         np.maximum.at(self._best[GENERIC], np.broadcast_to(agents, times.shape), times)
 
+    def best_known(self, agents: Array) -> Array:
+        """Up to what time some thread knows that each agent has finished."""
+        return self._best[GENERIC].take(agents)
+
     def proxy_fence(self, threads: Array, spaces: tuple[str, ...]) -> None:
         fenced = np.maximum(self._seen[threads, GENERIC], self._floor[GENERIC])
         fenced[np.arange(len(threads)), threads] = self.now

@@ -9,7 +9,7 @@ import numpy as np
 from ..block import Block, Step
 from ..clocks import AsyncGroups
 from ..decoding import Decoding, instruction
-from ..errors import IllegalInstructionError, MisalignedAddressError
+from ..errors import IllegalInstructionError, MisalignedAddressError, SimulationError, UnfinishedCopyError
 from ..races import Access
 from ..types import PRED, U32, Array
 
@@ -18,6 +18,14 @@ class CopyUnits:
     def __init__(self, block: Block) -> None:
         self.first = block.clocks.unit("cp.async", block.width)
         self.groups = AsyncGroups(block.width)
+        self.latest = np.zeros(block.width, np.int32)  # when each thread began its last copy
+        self._clocks = block.clocks
+
+    def complaint(self) -> SimulationError | None:
+        """Nothing promises that a copy lands before the block's shared memory goes to another block."""
+        unawaited = self.latest[self._clocks.best_known(self.first + np.arange(len(self.latest))) < self.latest]
+        message = "the block ends without having waited for this copy into its shared memory"
+        return UnfinishedCopyError(message, self._clocks.sites[unawaited[0]]) if len(unawaited) else None
 
 
 @instruction("cp.async.ca", "cp.async.cg")
@@ -35,7 +43,8 @@ def _copy(op: Decoding) -> Step:
 
     def step(block: Block, mask: Array) -> None:
         threads = mask.nonzero()[0]
-        agents = block.state(CopyUnits).first + threads
+        units = block.state(CopyUnits)
+        agents = units.first + threads
         limits = block.registers[limit_slot].take(threads)
         data = _read(
             block,
@@ -43,6 +52,7 @@ def _copy(op: Decoding) -> Step:
             size * ~limits if ignores else limits,
         )
         block.memory.store("shared", Access(op.site, threads, destinations(block, threads), size, agents), data)
+        units.latest[threads] = block.clocks.now
 
     return step
 
