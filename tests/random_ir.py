@@ -122,7 +122,7 @@ class _Generator:
     def statements(self, count, depth, leave):
         for _ in range(count):
             kind = self.random.choice(
-                (self.compute, self.store, self.branch, self.loop, self.chain)[: 5 if depth < 2 else 2]
+                (self.compute, self.store, self.branch, self.loop, self.chain, self.ifs)[: 6 if depth < 2 else 2]
             )
             kind(depth + 1, leave)
 
@@ -178,6 +178,22 @@ class _Generator:
             self.builder.move_to(rest)
         self.builder.jump(inner, *carried)
         self.resume(join)
+
+    def ifs(self, depth, leave):
+        """A run of `if`s on one integer, each with its own join."""
+        selector, (carried, join) = self.value(I32), self.merged("join")
+        self.builder.jump(join, *carried)
+        self.resume(join)
+        state = list(join.arguments)
+        for number in self.random.sample([0, 1, 2, 3, 4, 5, 5], 5):
+            changed = self.random.sample(state, self.random.randint(1, len(state)))
+            case, skip = self.builder.new_block("case"), self.builder.new_block("skip")
+            join = self.builder.new_block("join", [value.type for value in changed])
+            self.builder.branch(self.builder.eq(selector, number), case, skip)
+            self.arm(case, 2, leave, changed, join)
+            Builder(skip).jump(join, *changed)
+            self.resume(join)
+            state = [join.arguments[changed.index(value)] if value in changed else value for value in state]
 
     def loop(self, depth, leave):
         builder = self.builder

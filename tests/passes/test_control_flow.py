@@ -5,6 +5,7 @@ import pytest
 from irtext import assert_same_behaviour, check_pass, check_unchanged, kinds_in, run_passes
 
 from tilewright.passes.branches_to_selects import branches_to_selects
+from tilewright.passes.chain_ifs import chain_ifs
 from tilewright.passes.flatten_combiners import flatten_combiners
 from tilewright.passes.form_switches import form_switches
 from tilewright.passes.simplify_cfg import simplify_cfg
@@ -87,8 +88,8 @@ def chain(*tests):
     return kernel("; ".join(lines))
 
 
-def switch_cases(text):
-    module = run_passes(text, form_switches, simplify_cfg)
+def switch_cases(text, *first):
+    module = run_passes(text, *first, form_switches, simplify_cfg)
     assert_same_behaviour(run_passes(text), module, [[np.zeros(1, np.int32), x, 2, 1] for x in range(-2, 8)])
     return [op.attrs["cases"] for op in module.kernel.ops() if op.kind.name == "switch"]
 
@@ -119,6 +120,21 @@ def test_cases_may_share_a_body():
 )
 def test_a_chain_ends_at_any_other_test_or_an_effect(odd):
     assert switch_cases(chain(*EQUALS[:4], odd, EQUALS[5])) == [(0, 1, 2, 3)]
+
+
+def ifs(numbers):
+    lines = ["jump ^if0(%y)"]
+    for place, number in enumerate(numbers):
+        lines.append(
+            f"^if$(%v$: i32):; %t$ = eq %x, i32 {number} : i1; branch %t$, ^case$, ^skip$; ^skip$:; jump ^if#(%v$); "
+            "^case$:; %w$ = mul %v$, i32 1# : i32; jump ^if#(%w$)".replace("$", str(place)).replace("#", str(place + 1))
+        )
+    return kernel("; ".join([*lines, f"^if{len(numbers)}(%last: i32):; %r = sub %last, %v2 : i32; store %p, %r, i1 1"]))
+
+
+@pytest.mark.parametrize(("numbers", "cases"), [((3, 0, 1, 2, 5), [(3, 0, 1, 2, 5)]), ((0, 1, 2, 0, 1), [])])
+def test_a_run_of_ifs_becomes_a_switch_if_at_most_one_can_be_taken(numbers, cases):
+    assert switch_cases(ifs(numbers), chain_ifs, simplify_cfg) == cases
 
 
 def test_a_short_chain_stays():

@@ -9,6 +9,8 @@ from tilewright.ir.graph import Block, Operation
 from tilewright.ir.match import is_movable, made_by
 from tilewright.ir.values import Value, literal
 
+FEWEST_CASES = 4  # below this, comparing is as quick as a table
+
 
 class Dispatch(NamedTuple):
     selector: Value
@@ -19,12 +21,12 @@ class Dispatch(NamedTuple):
 
 def dispatch_from(head: Block) -> Dispatch | None:
     """The longest chain that starts with the block's terminator. Where a constant repeats, its first case wins."""
-    chain = _one_link(head)
+    chain = test_at(head)
     if chain is None:
         return None
     while len(chain.default.incoming) == 1 and chain.default is not head:
-        link = _one_link(chain.default)
-        if link is None or link.selector is not chain.selector or not all(map(_is_trivial, chain.default.ops[:-1])):
+        link = test_at(chain.default)
+        if link is None or link.selector is not chain.selector or not all(map(is_trivial, chain.default.ops[:-1])):
             break
         for number, target in link.cases.items():
             chain.cases.setdefault(number, target)
@@ -33,7 +35,8 @@ def dispatch_from(head: Block) -> Dispatch | None:
     return chain
 
 
-def _one_link(block: Block) -> Dispatch | None:
+def test_at(block: Block) -> Dispatch | None:
+    """The chain that is the block's terminator alone."""
     end = block.terminator
     if end.kind is ops.SWITCH:
         cases = dict(zip(end.attrs["cases"], end.successors, strict=False))
@@ -67,6 +70,7 @@ def _equalities(condition: Value, negated: bool) -> list[tuple[Value, int]]:
     return tests
 
 
-def _is_trivial(op: Operation) -> bool:
+def is_trivial(op: Operation) -> bool:
+    """Whether the operation may as well run before the dispatch, whichever case is taken."""
     is_scalar = not any(value.type.shape for value in (*op.all_operands, *op.results))
     return is_movable(op) and is_scalar and op.kind not in (ops.DIV, ops.REM, ops.MATH)

@@ -8,6 +8,7 @@ from tilewright.errors import InternalError
 from tilewright.ir.graph import Module
 from tilewright.passes.branches_to_selects import branches_to_selects
 from tilewright.passes.carry_offsets import carry_offsets
+from tilewright.passes.chain_ifs import chain_ifs
 from tilewright.passes.cse import cse
 from tilewright.passes.dead_code import dead_code, remove_unused_functions
 from tilewright.passes.drop_breakpoints import drop_breakpoints
@@ -29,6 +30,8 @@ PASSES: tuple[Pass, ...] = (
     dead_code,
     remove_loops,
     flatten_combiners,
+    chain_ifs,
+    simplify_cfg,
     form_switches,
     branches_to_selects,
     simplify_cfg,
@@ -48,6 +51,8 @@ ORDERING: tuple[tuple[Pass, Pass, str], ...] = (
     (carry_offsets, branches_to_selects, "a select between two tiles would hide their common base"),
     (carry_offsets, dead_code, "the old advances are left behind"),
     (dead_code, branches_to_selects, "dead operations would count against an arm"),
+    (chain_ifs, simplify_cfg, "empty blocks are left between the tests"),
+    (chain_ifs, form_switches, "it only prepares a chain"),
     (cse, form_switches, "every comparison must be of one value"),
     (form_switches, branches_to_selects, "the last cases of a chain would become selects"),
     (form_switches, simplify_cfg, "a repeated case becomes unreachable"),

@@ -8,21 +8,19 @@ What else the chain's blocks compute is cheap and free of effects, so it can run
 
 from __future__ import annotations
 
-from tilewright.analysis.dispatch import Dispatch, dispatch_from
+from tilewright.analysis.dispatch import FEWEST_CASES, Dispatch, dispatch_from
 from tilewright.ir import ops
 from tilewright.ir.builder import Builder
 from tilewright.ir.cfg import reverse_post_order
 from tilewright.ir.edit import erase_unused
 from tilewright.ir.graph import Block, Function
 
-_FEWEST_CASES = 4  # below this, comparing is as quick as a table
-
 
 def form_switches(function: Function) -> None:
     absorbed: dict[Block, None] = {}
     for block in reverse_post_order(function):
         chain = None if block in absorbed else dispatch_from(block)
-        if chain and len(chain.links) > 1 and len(chain.cases) >= _FEWEST_CASES:
+        if chain and len(chain.links) > 1 and len(chain.cases) >= FEWEST_CASES:
             _merge(chain)
             absorbed.update(dict.fromkeys(chain.links[1:]))
     function.remove_blocks(absorbed)
