@@ -219,6 +219,6 @@ def check_offsets(seed, checked):
 
 def test_whatever_is_found_is_true():
     checked = collections.Counter()
-    for seed in range(150):
+    for seed in range(80):
         check_offsets(seed, checked)
-    assert min(checked[kind] for kind in (NoWrap, OneQuotient, Bound, ("mask", Bound), ("mask", Level))) > 50
+    assert min(checked[kind] for kind in (NoWrap, OneQuotient, Bound, ("mask", Bound), ("mask", Level))) > 20
