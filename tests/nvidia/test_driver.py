@@ -260,3 +260,28 @@ def test_misplaced_arrays_and_old_cards_are_named(plug, kernel):
 def test_what_is_missing_is_named(setup, message):
     code = f"import sys; {setup}; from tilewright.runtime.cuda.driver import CudaDriver; CudaDriver(0)"
     assert message in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+
+
+@pytest.mark.parametrize("is_native", [True, False], ids=["native", "python"])
+def test_tensor_maps_are_encoded_once_and_follow_the_arrays(plug, torch, python_launches, is_native):
+    machine, random, kernel = plug(90), np.random.default_rng(0), tilewright.jit(matmul)
+
+    def launch(a, b, stride=128):
+        c = torch.from_numpy(on_device(machine, np.zeros((64, 64)))) if is_native else out
+        kernel[(1,)](a, b, c, 128, stride, 64, 64, hopper=True, debug=not is_native)
+        assert torch.equal(c, a.as_strided((64, 128), (stride, 1)).float() @ b.float())
+        return machine.calls.count("cuTensorMapEncodeTiled")
+
+    def operands():
+        shapes = (64, 160), (128, 64)
+        return [torch.from_numpy(on_device(machine, random.integers(-2, 3, each), np.float16)) for each in shapes]
+
+    a, b = operands()
+    out = torch.from_numpy(on_device(machine, np.zeros((64, 64))))
+    encoded = [launch(a, b) for _ in range(4)][-2:]
+    assert encoded[0] == encoded[1] > 0 and "cp.async.bulk.tensor" in machine.launches[-1].ptx
+    assert (launch(*operands()) == encoded[1]) == is_native  # native code only changes the address
+    assert launch(a, b, stride=160) > encoded[1]
+    launch(a, b, stride=0)  # no tensor map has this stride
+    assert "cp.async.bulk.tensor" not in machine.launches[-1].ptx
+    assert len(python_launches) == (2 if is_native else 7)

@@ -19,17 +19,18 @@ def simulated(monkeypatch):
 
 @tilewright.jit
 def gemm(a, b, c, K):
-    index, depth = tl.arange(0, 64), tl.arange(0, 32)
-    total = tl.full((64, 64), 3.0, tl.float32)
+    """Its result is laid out anew on the way out, in the shared memory that the operands had."""
+    index, depth = tl.arange(0, 128), tl.arange(0, 32)
+    total = tl.full((128, 128), 3.0, tl.float32)
     for k in range(0, K, 32):
         left = tl.load(a + index[:, None] * 128 + (k + depth)[None, :])
-        total = tl.dot(left, tl.load(b + (k + depth)[:, None] * 64 + index[None, :]), total)
-    tl.store(c + index[:, None] * 64 + index[None, :], total.to(tl.float16))
+        total = tl.dot(left, tl.load(b + (k + depth)[:, None] * 128 + index[None, :]), total)
+    tl.store(c + index[:, None] * 128 + index[None, :], total.to(tl.float16))
 
 
 def gemm_arguments(K):
-    a, b = (np.random.default_rng(0).integers(-2, 3, shape).astype(np.float16) for shape in ((64, 128), (128, 64)))
-    return a, b, np.zeros((64, 64), np.float16), K
+    a, b = (np.random.default_rng(0).integers(-2, 3, shape).astype(np.float16) for shape in ((128, 128), (128, 128)))
+    return a, b, np.zeros((128, 128), np.float16), K
 
 
 @pytest.mark.parametrize("K", [0, 32, 128])
@@ -43,7 +44,7 @@ def test_a_pipelined_gemm_may_run_any_number_of_times(K):
 def test_the_simulator_objects_when_any_barrier_or_wait_of_the_gemm_is_removed():
     facts = gemm[(1,)](*gemm_arguments(128)).metadata
     places = list(re.finditer(r"bar\.sync 0;|cp\.async\.wait_group \d+;", facts.ptx))
-    assert {match[0][:3] for match in places} == {"bar", "cp."} and len(places) >= 3
+    assert {match[0][:3] for match in places} == {"bar", "cp."} and len(places) >= 5
     for match in places:
         mutant = facts.ptx[: match.start()] + facts.ptx[match.end() :]
         with pytest.raises((simulator.RaceError, simulator.UnfinishedCopyError)):

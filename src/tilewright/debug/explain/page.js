@@ -46,7 +46,7 @@ function choose(place, panes, run = 0) {
 }
 
 // Pictures. A layout is linear over GF(2): each bit of an index moves the element by one basis.
-const MOST_ROWS = 32, MOST_COLUMNS = 32, CELL = 21;
+const MOST_COLUMNS = 32, CELL = 18;
 
 function preimages(bases, shape) {
   const moves = bases.map((basis) => basis.reduce((flat, at, axis) => flat * 2 ** Math.ceil(Math.log2(shape[axis])) + at, 0));
@@ -58,11 +58,11 @@ function preimages(bases, shape) {
 }
 
 // `cell(flat index)` gives a label, a hue and a tooltip. A wide cell stands for `step` elements.
-function grid(shape, step, cell) {
+function grid(shape, mostRows, step, cell) {
   const sizes = shape.map((size) => 2 ** Math.ceil(Math.log2(size)));
   const total = sizes.reduce((a, b) => a * b, 1);
   const width = shape.length > 1 ? sizes.at(-1) : Math.min(total, MOST_COLUMNS * step);
-  const columns = Math.min(Math.ceil(width / step), MOST_COLUMNS), rows = Math.min(total / width, MOST_ROWS);
+  const columns = Math.min(Math.ceil(width / step), MOST_COLUMNS), rows = Math.min(total / width, mostRows);
   const canvas = element("canvas", { width: 2 * columns * CELL, height: 2 * rows * CELL });
   canvas.style.width = `${columns * CELL}px`;
   const pen = Object.assign(canvas.getContext("2d"), { font: "10px sans-serif", textAlign: "center" });
@@ -73,7 +73,7 @@ function grid(shape, step, cell) {
       pen.fillStyle = colour;
       pen.fillRect(column * CELL, row * CELL, CELL - 1, CELL - 1);
       pen.fillStyle = "#111";
-      pen.fillText(label, (column + 0.5) * CELL, row * CELL + 14);
+      pen.fillText(label, (column + 0.5) * CELL, row * CELL + 12);
     }
   }
   canvas.onmousemove = (event) => {
@@ -86,7 +86,7 @@ function grid(shape, step, cell) {
 function layoutPicture(note) {
   const owners = preimages([...note.register, ...note.lane, ...note.warp], note.shape);
   const [registers, lanes] = [note.register, note.lane].map((bases) => 2 ** bases.length);
-  return grid(note.shape, 1, (flat) => {
+  return grid(note.shape, 32, 1, (flat) => {
     const index = owners.get(flat) ?? 0, thread = Math.floor(index / registers);
     const lane = thread % lanes, warp = Math.floor(thread / lanes);
     const colour = `hsl(${(210 + 137 * warp) % 360} 70% ${lane % 2 ? 74 : 87}%)`;
@@ -95,10 +95,10 @@ function layoutPicture(note) {
 }
 
 function swizzlePicture(note) {
-  const offsets = preimages(note.offset, note.shape);
-  const step = note.shape.at(-1) * note.element_bytes >= 64 && offsets.get(1) === 1 ? 16 / note.element_bytes : 1;
-  return grid(note.shape, step, (flat) => {
-    const byte = (offsets.get(flat) ?? 0) * note.element_bytes, bank = (byte >> 2) % 32;
+  const offsetOf = (flat) => note.moves.reduce((offset, move, bit) => (flat >> bit & 1 ? offset ^ move : offset), 0);
+  const step = note.shape.at(-1) * note.element_bytes >= 64 && note.moves[0] === 1 ? 16 / note.element_bytes : 1;
+  return grid(note.shape, 16, step, (flat) => {
+    const byte = offsetOf(flat) * note.element_bytes, bank = (byte >> 2) % 32;
     return [bank, `hsl(${45 * (bank >> 2)} 70% 80%)`, `byte ${byte}, bank ${bank}`];
   });
 }
@@ -118,7 +118,7 @@ const reports = {
   "Loads and stores": report(
     "How each access reaches memory, and why.",
     ["Line", "Access", "Kind", "Why"],
-    notes("access").map((note) => [note.place, lineOf(note.place), note.op, note.kind, note.reason]),
+    notes("access").sort((a, b) => lineOf(a.place) - lineOf(b.place)).map((note) => [note.place, lineOf(note.place), note.op, note.kind, note.reason]),
   ),
   "Thread layouts": pictures(
     "layout",
@@ -184,10 +184,14 @@ for (const { file, first, lines } of data.sources) {
 
 if (Object.values(reports).some(Boolean)) views.append(text("h3", "Reports"));
 for (const [name, build] of Object.entries(reports)) if (build) addView(name, "", build);
-views.append(text("h3", `Passes, ${milliseconds(data.steps.reduce((sum, step) => sum + step.seconds, 0))}`));
-for (const { name, seconds, lines } of data.steps) {
-  const build = lines && (() => [element("div", { className: "listing" }, lines.map((each) => line(...each)))]);
-  addView(name, seconds >= 5e-5 ? milliseconds(seconds) : "", build).style.setProperty("--share", `${(100 * seconds) / slowest}%`);
+const isCode = (step) => ["llvm", "ptx", "sass", "asm"].includes(step.name);
+for (const [heading, steps] of [["Code", data.steps.filter(isCode)], ["Passes", data.steps.filter((step) => !isCode(step))]]) {
+  views.append(text("h3", heading));
+  for (const { name, seconds, lines } of steps) {
+    const build = lines && (() => [element("div", { className: "listing" }, lines.map((each) => line(...each)))]);
+    const button = addView(name, seconds >= 5e-5 ? milliseconds(seconds) : "", build);
+    button.style.setProperty("--share", `${(100 * seconds) / slowest}%`);
+  }
 }
 
 for (const [pane, other] of [[source, view], [view, source]]) {

@@ -53,8 +53,9 @@ def error_for(name: str, code: int, location: Location | None = None) -> Tilewri
     return LaunchError(f"{name} failed: {description}", location)
 
 
+@functools.cache
 def function_address(name: str) -> int:
-    """For native code: the function as CUDA 12.0 has it, where stream 0 is the legacy default stream."""
+    """The function as CUDA 12.0 has it, where stream 0 is the legacy default stream."""
     flags = bindings().CUdriverProcAddress_flags.CU_GET_PROC_ADDRESS_LEGACY_STREAM
     address = int(call("cuGetProcAddress", name.encode(), OLDEST_DRIVER, int(flags)))
     if not address:

@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Sequence
+from ctypes import c_int, c_uint32, c_uint64, c_void_p
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from tilewright.runtime.arrays import Array
-from tilewright.runtime.cuda.api import bindings, call, error_for
+from tilewright.runtime.cuda.api import bindings, call, error_for, function_address
 from tilewright.runtime.cuda.native import NativeLaunches
 from tilewright.runtime.cuda.program import GpuProgram
 from tilewright.runtime.cuda.streams import stream_finder
 from tilewright.runtime.cuda.tensor_maps import Encoding
 from tilewright.runtime.drivers import NativeEntry
 from tilewright.runtime.grid import Grid
-from tilewright.targets.nvidia.tensor_maps import TENSOR_MAP_BYTES
+from tilewright.targets.nvidia.tensor_maps import TENSOR_MAP_ALIGNMENT, TENSOR_MAP_BYTES
 
 if TYPE_CHECKING:
     from tilewright.compiler.compilation import Compilation
     from tilewright.runtime.cuda.driver import CudaDriver
+
+_EncodeTiled = ctypes.CFUNCTYPE(c_int, c_void_p, c_int, c_uint32, *[c_void_p] * 5, *[c_int] * 4)
 
 
 class CudaProgram(GpuProgram):
@@ -40,28 +43,25 @@ class CudaProgram(GpuProgram):
         return NativeLaunches(self)
 
     def _encode(self, encoding: Encoding) -> bytes:
-        cuda = bindings()
+        """Not through cuda-bindings' wrapper, whose result can lack the alignment that the driver asks for."""
+        buffer = ctypes.create_string_buffer(TENSOR_MAP_BYTES + TENSOR_MAP_ALIGNMENT)
+        aligned = -(-ctypes.addressof(buffer) // TENSOR_MAP_ALIGNMENT) * TENSOR_MAP_ALIGNMENT
+        data_type, rank, address, sizes, strides, box, steps, *modes = encoding
+        arrays = [
+            (c_uint64 * rank)(*sizes),
+            (c_uint64 * rank)(*strides),
+            *((c_uint32 * rank)(*a) for a in (box, steps)),
+        ]
+        encode = _EncodeTiled(function_address("cuTensorMapEncodeTiled"))
         with self.driver.current():
-            tensor_map = call(
-                "cuTensorMapEncodeTiled",
-                cuda.CUtensorMapDataType(encoding.data_type),
-                encoding.rank,
-                encoding.address,
-                [*map(cuda.cuuint64_t, encoding.sizes)],
-                [*map(cuda.cuuint64_t, encoding.byte_strides or [0])],  # never a null pointer
-                [*map(cuda.cuuint32_t, encoding.box)],
-                [*map(cuda.cuuint32_t, encoding.steps)],
-                cuda.CUtensorMapInterleave(encoding.interleave),
-                cuda.CUtensorMapSwizzle(encoding.swizzle),
-                cuda.CUtensorMapL2promotion(encoding.l2_promotion),
-                cuda.CUtensorMapFloatOOBfill(encoding.fill),
-            )
-        return ctypes.string_at(tensor_map.getPtr(), TENSOR_MAP_BYTES)
+            if code := encode(aligned, data_type, rank, address, *arrays, *modes):
+                raise error_for("cuTensorMapEncodeTiled", code, self.location)
+        return ctypes.string_at(aligned, TENSOR_MAP_BYTES)
 
     def _run(self, grid: Grid, slots: bytes, maps: bytes, arguments: Sequence[Array | int | float]) -> None:
         values = ctypes.create_string_buffer(slots + maps)
         offsets = [*range(0, len(slots), 8), *range(len(slots), len(slots) + len(maps), TENSOR_MAP_BYTES)]
-        pointers = (ctypes.c_void_p * len(offsets))(*(ctypes.addressof(values) + offset for offset in offsets))
+        pointers = (c_void_p * len(offsets))(*(ctypes.addressof(values) + offset for offset in offsets))
         stream, cuda = stream_finder(self.driver.ordinal, arguments)(), bindings()
         block = self.metadata["threads"], 1, 1, self.metadata["shared"]
         with self.driver.current():

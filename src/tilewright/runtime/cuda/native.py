@@ -55,7 +55,7 @@ class NativeLaunches:
         program: Any = self._program
         maps: TensorMaps = program.tensor_maps
         words = zip(memoryview(slots).cast("Q"), program.parameter_types, strict=True)
-        values = [wrap_integer(word, type) if type.is_integer else word for word, type in words]
+        values = dict(enumerate(wrap_integer(word, type) if type.is_integer else word for word, type in words))
         encodings = maps.encodings(values)
         if encodings is None:
             launch = self._pack(program.fallback)

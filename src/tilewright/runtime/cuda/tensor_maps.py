@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -42,29 +43,25 @@ class TensorMaps:
         self.bases: list[int] = [each["base"] for each in self._maps]
         parts = [part for each in self._maps for part in (each["offset"], *each["sizes"], *each["strides"])]
         self.inputs = sorted(set(self.bases).union(*map(parameters_in, parts + self._conditions)))
-        self._remembered: dict[tuple[Any, ...], bytes | None] = {}
+        self._made = functools.lru_cache(MOST_REMEMBERED)(self._make)
 
     def for_launch(self, arguments: Sequence[Array | int | float]) -> bytes | None:
         """The maps end to end, or None if these arguments don't allow them."""
-        values = [each.address if isinstance(each, Array) else each for each in arguments]
-        key = tuple(values[index] for index in self.inputs)
-        try:
-            return self._remembered[key]
-        except KeyError:
-            if len(self._remembered) >= MOST_REMEMBERED:
-                self._remembered.clear()
-            encodings = self.encodings(values)
-            maps = self._remembered[key] = None if encodings is None else b"".join(map(self.encode, encodings))
-            return maps
+        inputs = (arguments[index] for index in self.inputs)
+        return self._made(*(each.address if isinstance(each, Array) else each for each in inputs))
 
-    def encodings(self, values: Sequence[Any]) -> list[Encoding] | None:
+    def _make(self, *inputs: float) -> bytes | None:
+        encodings = self.encodings(dict(zip(self.inputs, inputs, strict=True)))
+        return None if encodings is None else b"".join(map(self.encode, encodings))
+
+    def encodings(self, values: Mapping[int, Any]) -> list[Encoding] | None:
         if not all(evaluate(condition, values) for condition in self._conditions):
             return None
         encodings = [encoding for each in self._maps if (encoding := _encoding(each, values))]
         return encodings if len(encodings) == len(self._maps) else None
 
 
-def _encoding(wanted: Mapping[str, Any], values: Sequence[Any]) -> Encoding | None:
+def _encoding(wanted: Mapping[str, Any], values: Mapping[int, Any]) -> Encoding | None:
     base, width = values[wanted["base"]], wanted["element"]
     address = base + width * evaluate(wanted["offset"], values)
     sizes = [evaluate(size, values) for size in wanted["sizes"]]

@@ -2,12 +2,13 @@
 
 If shared memory doesn't fit, loops get fewer stages. Then come the registers. The first build hoists work out of loops
 and loads above their uses, which is quicker until they run out. One for low pressure is made if that spills, or if the
-kernel is an interpreter: there every hoisted value is live through all the cases, to serve one of them.
+kernel is an interpreter: there every hoisted value is live through all the cases, to serve one of them. If nothing
+fits yet, all of that is tried with the target's next schedule.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from tilewright.errors import OutOfResources
@@ -17,7 +18,7 @@ from tilewright.ir.graph import Module
 from tilewright.passes.runner import Record, Runner
 from tilewright.targets.base import Build
 
-RETRY = "retry"  # in `disabled_passes`, keeps the first build whatever it spills
+RETRY = "retry"  # in `disabled_passes`, keeps the first build that fits in shared memory, whatever it spills
 
 # Builds a module, for low pressure or not. The metadata has `shared`, and unless that is too much, `spill_bytes` and
 # `registers`, which are None if they are unknown.
@@ -31,59 +32,85 @@ class _Attempt(NamedTuple):
 
 
 def build_with_retry(
-    module: Module, runner: Runner, build_once: BuildOnce, shared_limit: int, forced: str = ""
+    module: Module, runner: Runner, schedules: Mapping[str, BuildOnce], shared_limit: int, forced: str = ""
 ) -> Build:
     """`forced` is a reason to retry without a spill. The runner's record gets the passes of the build that is kept."""
-    attempts: list[_Attempt] = []
-
-    def attempt(stages: int, low_pressure: bool, cause: str) -> _Attempt:
-        copy, record = clone_module(module), Record()
-        for loop in copy.kernel.ops(ops.LOOP):
-            if loop.attrs.get("num_stages"):
-                loop.attrs["num_stages"] = min(loop.attrs["num_stages"], stages)
-        options = runner.options._replace(num_stages=min(runner.options.num_stages, stages))
-        build = build_once(copy, Runner(options, runner.record and record), low_pressure)
-        figures = {key: build.metadata.get(key) for key in ("registers", "spill_bytes", "shared")}
-        name = "low pressure" if low_pressure else "fewer stages" if attempts else "default"
-        facts = {"name": name, "cause": cause, "stages": stages, **figures, "kept": False, "verdict": ""}
-        attempts.append(_Attempt(build, record, facts))
-        return attempts[-1]
-
-    stages = max([runner.options.num_stages, *(op.attrs.get("num_stages") or 0 for op in module.kernel.ops(ops.LOOP))])
-    best = attempt(stages, False, "the first build")
-    while (needed := best.facts["shared"]) > shared_limit:
-        best.facts["verdict"] = "it does not fit in shared memory"
-        if stages <= 1 or not any(module.kernel.ops(ops.LOOP)):
-            raise _too_much_shared(module, needed, shared_limit)
-        stages = 1 if len(attempts) > 1 and attempts[-2].facts["shared"] == needed else stages - 1
-        best = attempt(stages, False, f"{needed} bytes of shared memory are more than the {shared_limit} there are")
-
-    verdict = "it fits" if len(attempts) > 1 else "no other was needed"
-    spilled = best.facts["spill_bytes"]
-    if (spilled or (forced and spilled is not None)) and RETRY not in runner.options.disabled_passes:
-        second = attempt(stages, True, f"the first build spills {spilled} bytes" if spilled else forced)
-        best, verdict = _judge(best, second, shared_limit)
-    best.facts.update(kept=True, verdict=verdict)
+    search = _Search(module, runner, shared_limit, forced)
+    best: _Attempt | None = None
+    for name, build_once in schedules.items():
+        cause = _complaint(search.attempts[-1] if best is None else best, shared_limit) if search.attempts else ""
+        found = search.best_of(name, build_once, cause or "the first build")
+        best = _judge(best, found) if best and found else best or found
+        if best and not (best.facts["spill_bytes"] and search.may_retry):
+            break
+    if best is None:
+        raise _too_much_shared(module, min(each.facts["shared"] for each in search.attempts), shared_limit)
+    best.facts["kept"] = True
+    best.facts["verdict"] = best.facts["verdict"] or ("it fits" if search.attempts[1:] else "no other was needed")
     if runner.record:
         runner.record.passes += best.record.passes
         runner.record.stages |= best.record.stages
         runner.record.notes += best.record.notes
-    return Build(best.build.binary, best.build.metadata | {"attempts": [each.facts for each in attempts]})
+    return Build(best.build.binary, best.build.metadata | {"attempts": [each.facts for each in search.attempts]})
 
 
-def _judge(first: _Attempt, second: _Attempt, shared_limit: int) -> tuple[_Attempt, str]:
-    if second.facts["shared"] > shared_limit:
-        return first, "the other does not fit in shared memory"
-    for key, verdict in (("spill_bytes", "it spills less"), ("registers", "it needs fewer registers")):
+class _Search:
+    def __init__(self, module: Module, runner: Runner, shared_limit: int, forced: str) -> None:
+        self._module, self._runner, self._shared_limit, self._forced = module, runner, shared_limit, forced
+        self.may_retry = RETRY not in runner.options.disabled_passes
+        self.attempts: list[_Attempt] = []
+
+    def best_of(self, name: str, build_once: BuildOnce, cause: str) -> _Attempt | None:
+        """The best build with one schedule, if any fits in shared memory."""
+        loops, limit = list(self._module.kernel.ops(ops.LOOP)), self._shared_limit
+        stages = max([self._runner.options.num_stages, *(loop.attrs.get("num_stages") or 0 for loop in loops)])
+        best, earlier_need = self._attempt(name, build_once, stages, False, cause), None
+        while (needed := best.facts["shared"]) > limit:
+            if stages <= 1 or not loops:
+                return None
+            stages, earlier_need = 1 if needed == earlier_need else stages - 1, needed
+            best = self._attempt("fewer stages", build_once, stages, False, _complaint(best, limit))
+        cause = _complaint(best, limit) or self._forced
+        if cause and self.may_retry and best.facts["spill_bytes"] is not None:
+            second = self._attempt("low pressure", build_once, stages, True, cause)
+            return _judge(best, second) if second.facts["shared"] <= limit else best
+        return best
+
+    def _attempt(self, name: str, build_once: BuildOnce, stages: int, low_pressure: bool, cause: str) -> _Attempt:
+        module, record, runner = clone_module(self._module), Record(), self._runner
+        for loop in module.kernel.ops(ops.LOOP):
+            if loop.attrs.get("num_stages"):
+                loop.attrs["num_stages"] = min(loop.attrs["num_stages"], stages)
+        options = runner.options._replace(num_stages=min(runner.options.num_stages, stages))
+        build = build_once(module, Runner(options, runner.record and record), low_pressure)
+        figures = {key: build.metadata.get(key) for key in ("registers", "spill_bytes", "shared")}
+        verdict = "it does not fit in shared memory" if build.metadata["shared"] > self._shared_limit else ""
+        facts = {"name": name, "cause": cause, "stages": stages, **figures, "kept": False, "verdict": verdict}
+        self.attempts.append(_Attempt(build, record, facts))
+        return self.attempts[-1]
+
+
+def _complaint(attempt: _Attempt, shared_limit: int) -> str:
+    shared, spilled = attempt.facts["shared"], attempt.facts["spill_bytes"]
+    if shared > shared_limit:
+        return f"{shared} bytes of shared memory are more than the {shared_limit} that there are"
+    return f"the {attempt.facts['name']} build spills {spilled} bytes" if spilled else ""
+
+
+def _judge(first: _Attempt, second: _Attempt) -> _Attempt:
+    winner, loser, verdict = first, second, "the other is no better"
+    for key, reason in (("spill_bytes", "it spills less"), ("registers", "it needs fewer registers")):
         if first.facts[key] != second.facts[key]:
-            return second if second.facts[key] < first.facts[key] else first, verdict
-    return first, "the other is no better"
+            (winner, loser), verdict = sorted((first, second), key=lambda each: each.facts[key]), reason
+            break
+    winner.facts["verdict"], loser.facts["verdict"] = verdict, ""
+    return winner
 
 
 def _too_much_shared(module: Module, needed: int, limit: int) -> OutOfResources:
     """The largest tile is the likeliest cause."""
     tiles = [(op.results[0].type, op.location) for op in module.kernel.ops() if op.results and op.location]
-    data = [(type.size * type.bits, location) for type, location in tiles if not type.is_pointer]
+    data = [(type.size * type.bits, location) for type, location in tiles if type.is_float or type.bits == 8]
     return OutOfResources(
         f"{module.kernel.name} needs {needed} bytes of shared memory, even with one stage, but the limit is {limit}",
         max(data, key=lambda pair: pair[0])[1] if data else None,

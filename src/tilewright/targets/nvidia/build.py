@@ -9,7 +9,9 @@ from typing import Any
 
 from tilewright.analysis.interpreters import find_interpreter
 from tilewright.errors import CompilationError, OutOfResources
+from tilewright.ir import ops
 from tilewright.ir.graph import Module
+from tilewright.ir.printer import print_module
 from tilewright.options import Options
 from tilewright.passes.low_pressure import LOW_PRESSURE
 from tilewright.passes.runner import Runner, Step
@@ -25,6 +27,7 @@ from tilewright.targets.nvidia.conversions import lower_narrow_floats
 from tilewright.targets.nvidia.dialect import NvptxDialect, entry_name
 from tilewright.targets.nvidia.machine import NvidiaMachine
 from tilewright.targets.nvidia.outline_math import outline_math
+from tilewright.targets.nvidia.pairs import keep_pairs
 from tilewright.targets.nvidia.tools import find_program, require_program
 from tilewright.targets.nvidia.vector_costs import NvidiaCosts
 
@@ -33,10 +36,12 @@ def build(module: Module, runner: Runner, architecture: Architecture, for_simula
     _check_options(runner.options)
     if not for_simulator:
         require_program("ptxas")
-    build_once = functools.partial(_build_once, architecture)
+    schedules = {"default": functools.partial(_build_once, architecture)}
+    if architecture.hopper and any(module.kernel.ops(ops.DOT)):  # its producer takes registers from the other warps
+        schedules["sm_80 schedule"] = functools.partial(_build_once, Architecture(architecture.number))
     interpreter = find_interpreter(module.kernel, runner.options)
     forced = f"the kernel is an interpreter: {interpreter}" if interpreter else ""
-    return build_with_retry(module, runner, build_once, architecture.shared_limit, forced)
+    return build_with_retry(module, runner, schedules, architecture.shared_limit, forced)
 
 
 def _check_options(options: Options) -> None:
@@ -85,9 +90,11 @@ def lanes_to_ptx(module: Module, runner: Runner, architecture: Architecture, thr
     """Finish a module of lane IR, in place."""
     kernel, options = module.kernel, runner.options
     runner.apply(module, vectorize, NvidiaCosts(), runner)
+    runner.apply(module, keep_pairs, architecture, options.enable_fp_fusion)
     runner.step("expand_atomics", module, lambda: expand_atomics(kernel, architecture))
     runner.step("lower_narrow_floats", module, lambda: lower_narrow_floats(kernel, architecture))
     runner.step("outline_math", module, lambda: outline_math(module))
+    runner.stage("lanes", lambda: print_module(module))
     kernel.name = entry_name(kernel.name)
     max_registers = kernel.attrs.get("max_registers") or (options.maxnreg and min(options.maxnreg, MAX_REGISTERS))
     dialect = NvptxDialect(codegen.data_layout(architecture), threads, max_registers)

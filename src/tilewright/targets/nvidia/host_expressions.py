@@ -6,7 +6,7 @@ integer operation followed by its operands. Arithmetic is in i64. They are store
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from tilewright.ir import ops
@@ -44,7 +44,7 @@ def _translate(value: Value, budget: Iterator[int]) -> Expression | None:
     return ("ne", operands[0], 0) if value.type is I1 else ("wrap", str(value.type), operands[0])
 
 
-def evaluate(expression: Expression, parameters: Sequence[Any]) -> int:
+def evaluate(expression: Expression, parameters: Mapping[int, Any]) -> int:
     if isinstance(expression, int):
         return expression
     name, *operands = expression
