@@ -48,6 +48,10 @@ def lower(module: Module, runner: Runner, machine: Machine, recompute: bool = Fa
     staging = step("insert_conversions", lambda: Staging(plan, schedule))
     shared_bytes = step("allocate_shared", lambda: allocate_shared(kernel))
     if shared_bytes <= machine.shared_limit:
+        if runner.record:
+            from tilewright.targets.gpu.report import note_decisions
+
+            note_decisions(plan, schedule)
         step("place_barriers", lambda: place_barriers(kernel, _private_pointers(plan)))
         step(
             "expand_to_lanes",
