@@ -75,3 +75,34 @@ def test_rewritten_text_and_captured_values():
     add._unsafe_update_src(add.src.replace("+", "*"))
     add[(1,)](out)
     assert out == (5 + 7) * 7
+
+
+def test_a_class_of_settings_is_watched():
+    class Settings:
+        AMOUNT = 5
+
+    @tilewright.jit
+    def put(out):
+        tl.store(out, Settings.AMOUNT)
+
+    out = np.zeros(1, "i4")
+    for Settings.AMOUNT in (5, 5, 6):
+        put[(1,)](out)
+        assert out == Settings.AMOUNT
+
+
+def test_an_aggregates_operators_count_in_the_cache_key():
+    def key_with(amount):
+        @tl.aggregate
+        class Empty:
+            @tilewright.jit
+            def __neg__(self):
+                return amount
+
+        @tilewright.jit
+        def put(out):
+            tl.store(out, -Empty())
+
+        return put.cache_key
+
+    assert key_with(1) == key_with(1) != key_with(2)

@@ -120,6 +120,12 @@ def test_aggregates(launch):
     assert out.tolist() == [3, 4, 5]
 
 
+def test_a_promise_holds_without_an_assignment(tmp_path):
+    kernel = front_end(kernel_from(tmp_path, "tl.multiple_of(n, 16)\ntl.store(p + n, 0)")).kernel
+    (hint,) = kernel.ops(ops.HINT)
+    assert [user.kind for user in hint.result.users] == [ops.ADDPTR]
+
+
 def test_what_targets_rely_on(tmp_path):
     body = """
     for k in tl.range(0, n, 4, num_stages=2):

@@ -47,9 +47,15 @@ def test_special_functions(name, reference, points):
     np.testing.assert_allclose(results, list(map(reference, points)), rtol=1e-13)
 
 
-def test_erfinv(launch):
+def test_erfinv_in_fp32(launch):
+    x = np.float32([*np.linspace(-0.999, 0.999, 98), 1e-30, *(1 - 2.0 ** -np.arange(1, 25)), 1, -1, 2])
+    expected = evaluate(interpret, libdevice.erfinv, x.astype("f8"))
+    np.testing.assert_allclose(evaluate(launch, libdevice.erfinv, x), expected, rtol=4e-7)
+
+
+def test_erfinv_in_fp64():
     x = np.float64([0, 1e-200, -0.005, 0.3, -0.6, 0.999999, 1, -1, 2])
-    results = evaluate(launch, libdevice.erfinv, x)
+    results = evaluate(interpret, libdevice.erfinv, x)
     np.testing.assert_allclose([math.erf(result) for result in results[:-1]], x[:-1], rtol=1e-14)
     np.testing.assert_array_equal(results[-3:], [np.inf, -np.inf, np.nan])
 

@@ -135,6 +135,25 @@ def test_map_elementwise(launch):
     assert_all_equal(results, [[0, 1, 7, 8, 16, -1], [2, 1, 6, 3, 9, 7]])
 
 
+@tilewright.jit
+def _follow_links(links, start):
+    place = links + start
+    while tl.load(place) >= 0:
+        place = links + tl.load(place)
+    return tl.load(place)
+
+
+@tilewright.jit
+def _find_roots(links, out):
+    tl.store(out + tl.arange(0, 5), tl.map_elementwise(_follow_links, links, tl.arange(0, 5)))
+
+
+def test_a_mapped_function_loads_only_where_it_runs(launch):
+    out = np.zeros(5, "i4")
+    launch(_find_roots, (1,), np.int32([2, -(10**9), 4, 1, -7]), out)
+    assert out.tolist() == [-7, -(10**9), -7, -(10**9), -7]
+
+
 def test_swizzle2d():
     i, j = np.indices((5, 2), "i4")
     rows, columns = evaluate(interpret, lambda i, j: tl.swizzle2d(i, j, 5, 2, 3), i, j)

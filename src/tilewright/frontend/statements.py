@@ -12,6 +12,7 @@ from tilewright.errors import CompilationError
 from tilewright.frontend import loops, matching
 from tilewright.frontend.assignments import Assignments
 from tilewright.frontend.merging import Join, Mismatch, map_leaves
+from tilewright.ir import ops
 from tilewright.language.blocks import block_ptr
 from tilewright.language.diagnostics import device_assert
 from tilewright.language.tensors import constant, tensor
@@ -132,7 +133,13 @@ class Statements(Assignments):
         self.is_reachable = False
 
     def visit_Expr(self, node: ast.Expr) -> None:
-        if isinstance(self.visit(node.value), block_ptr):
+        value = self.visit(node.value)
+        if isinstance(value, tensor) and value.handle.op and value.handle.op.kind is ops.HINT:
+            promised = value.handle.op.operands[0]  # a promise that stands alone is about the variable
+            for name, held in self.variables.items():
+                if isinstance(held, tensor) and held.handle is promised and held.dtype == value.dtype:
+                    self.variables[name] = value
+        elif isinstance(value, block_ptr):
             source = self.function.source
             message = "this block pointer is never used: `advance` gives a new one, and leaves the old one as it is"
             warnings.warn_explicit(message, UserWarning, source.file, source.first_line + node.lineno - 1)

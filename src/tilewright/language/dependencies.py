@@ -7,7 +7,7 @@ import enum
 import functools
 import hashlib
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -46,7 +46,7 @@ def _code_objects(code: CodeType) -> Iterator[CodeType]:
 
 
 def _contents(container: Any) -> list[Any]:
-    return [*container, *container.values()] if isinstance(container, dict) else list(container)
+    return [*container, *container.values()] if isinstance(container, Mapping) else list(container)
 
 
 class Dependencies:
@@ -91,6 +91,10 @@ class Dependencies:
         value = read_cell(namespace) if isinstance(namespace, CellType) else namespace.get(name, MISSING)
         if value is MISSING and hasattr(builtins, name):
             return name
+        if isinstance(value, type) and attributes and not issubclass(value, enum.Enum):
+            for members in map(vars, value.__mro__):  # a class that holds settings
+                if isinstance(members.get(attributes[0]), (*_LITERALS, constexpr, tuple)):
+                    self._containers.append((members, _contents(members)))
         if not isinstance(value, ModuleType):
             return self.describe(self.watch(namespace, name))
         if not attributes or _is_fixed(value.__name__):
@@ -148,7 +152,8 @@ class Dependencies:
         return self.describe((type(value), state or repr(value).partition(" at 0x")[0]))
 
     def _describe_class(self, cls: type) -> str:
-        members = [item for item in vars(cls).items() if item[0] == "__init__" or not item[0].startswith("__")]
+        code = FunctionType | ConstexprFunction | Tracked
+        members = [(name, value) for name, value in vars(cls).items() if name[:2] != "__" or isinstance(value, code)]
         return self.describe((cls.__qualname__, cls.__bases__, *members))
 
     def _describe_function(self, function: FunctionType) -> str:

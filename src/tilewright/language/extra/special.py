@@ -1,20 +1,30 @@
-"""Special functions that the C library lacks, computed in fp64 from those that it has."""
+"""Special functions that the C library lacks, mostly computed in fp64 from those that it has."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import reduce, wraps
 from typing import Any
 
 from tilewright.language.arithmetic import maximum, minimum, where
 from tilewright.language.dtypes import float64
-from tilewright.language.math import apply, cos, erf, exp, floats, fma, log, sin, sqrt
+from tilewright.language.math import apply, at_least_single, cos, erf, exp, floats, fma, log, sin, sqrt
 from tilewright.language.tensors import convert
 
 _ROOT_PI = math.sqrt(math.pi)
 _ERFCX_SERIES_FROM = 25.0  # erfc is about to underflow
 _BESSEL_SERIES_UNTIL = 20.0
+# Least-squares fits of erfinv(x) / x at Chebyshev nodes, within 7e-9, constant term first. With w = -log(1 - x * x),
+# the first is in w - 2.5 for w below 5, and the second in sqrt(w) - 3 as far as fp32 reaches.
+_ERFINV_CENTRAL = (
+    1.50140936, 0.246640278, -0.00417738847, -0.00125272523, 0.000218345887,
+    -4.97306967e-06, -3.46309307e-06, 4.68266974e-07, 2.32648001e-08, -8.9414141e-09,
+)  # fmt: skip
+_ERFINV_TAIL = (
+    2.83297679, 1.00167509, 0.0094458209, -0.00763948628, 0.00568204909,
+    -0.00358626702, 0.00149881632, -7.87915231e-05, -0.00032117199, 0.000130970294,
+)  # fmt: skip
 
 
 def in_double(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -57,10 +67,22 @@ def _inverse(value: Any, complement: Any) -> Any:
     return where(complement == 0, math.inf, x)
 
 
-@in_double
 def erfinv(x: Any) -> Any:
     """The inverse of `erf`."""
-    return apply("copysign", _inverse(abs(x), 1 - abs(x)), x)
+    (x,) = floats(x)
+    if x.dtype == float64:
+        return apply("copysign", _inverse(abs(x), 1 - abs(x)), x)
+    return at_least_single(_single_erfinv, x)
+
+
+def _single_erfinv(x: Any) -> Any:
+    w = -log((1 - x) * (1 + x))
+    central, tail = _polynomial(w - 2.5, _ERFINV_CENTRAL), _polynomial(sqrt(w) - 3, _ERFINV_TAIL)
+    return x * where(w < 5, central, tail)
+
+
+def _polynomial(x: Any, coefficients: Sequence[float]) -> Any:
+    return reduce(lambda total, coefficient: fma(total, x, coefficient), reversed(coefficients))
 
 
 @in_double
