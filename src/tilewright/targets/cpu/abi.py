@@ -7,7 +7,10 @@ The binary is an object file that exports
 which runs the programs numbered `first` up to `last`, with axis 0 varying fastest. `arguments` is an array of 8-byte
 slots: the grid's three sizes, then the kernel's parameters in order, each in the low bytes of its slot. `scratch` is
 `metadata["scratch_bytes"]` bytes, aligned to `SCRATCH_ALIGNMENT`, that no other thread uses meanwhile; it need not be
-cleared. The call gives 0, or stops at a fault and gives 1 + an index into `metadata["sites"]`, with `FAULT_SLOTS`
+cleared, except that its first 8 bytes are zero in a thread's first call of a launch. It keeps its contents between a
+thread's calls in one launch.
+
+The call gives 0, or stops at a fault and gives 1 + an index into `metadata["sites"]`, with `FAULT_SLOTS`
 slots at the start of scratch holding the program's number and then details.
 
 A site is a dict with `kind` ("assert" or "print"), `message`, and `location` as (file, line, column, function). A print

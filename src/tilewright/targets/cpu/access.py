@@ -106,7 +106,7 @@ class Access:
         return b.choose(is_regular, direct, gathered, likely=True if run else None)[0]
 
     def _is_readable(self, start: Value, step: Value, mask: Value) -> Value:
-        """Whether every lane may be read. Memory is protected by pages, so one wanted lane vouches for its neighbours."""
+        """Whether every lane may be read. Protection goes by pages, so one wanted lane vouches for its neighbours."""
         b = self.frame.b
         if literal(step) != 1:
             return b.every_lane(mask) if literal(step) in self._short_steps else boolean(False)

@@ -8,7 +8,7 @@ from tilewright.ir.match import made_by
 from tilewright.ir.types import F64
 from tilewright.ir.values import literal
 from tilewright.targets.cpu.ops import FENCE_STREAMS, TEXT, WIDE_CAS
-from tilewright.targets.llvm import arithmetic
+from tilewright.targets.llvm import arithmetic, memory
 from tilewright.targets.llvm.dialect import Dialect
 from tilewright.targets.llvm.writer import Writer
 
@@ -35,6 +35,16 @@ def _select(w: Writer, op: Operation) -> str:
     return w.value(f"select {w.typed(splat.operands[0] if splat else condition)}, {w.typed(chosen)}, {w.typed(other)}")
 
 
+def _store(w: Writer, op: Operation) -> None:
+    """LLVM would make a masked store of a select that may keep the old value, and those are slow without AVX-512."""
+    pointer, value, mask = op.operands
+    is_plain = value.type.shape and not pointer.type.shape and literal(mask) == 1 and not op.attrs
+    if is_plain and made_by(value, ops.SELECT, ops.MIN, ops.MAX):
+        w.effect(f"store volatile {w.typed(value)}, {w.typed(pointer)}, align {value.type.element_bytes}")
+    else:
+        memory.store(w, op)
+
+
 def _fence_streams(w: Writer, op: Operation) -> None:
     if w.dialect.triple.startswith("x86"):
         w.call("llvm.x86.sse.sfence", "void")
@@ -55,6 +65,7 @@ class CpuDialect(Dialect):
         handlers = {
             ops.DIV: _divide,
             ops.REM: _divide,
+            ops.STORE: _store,
             ops.SELECT: _select,
             FENCE_STREAMS: _fence_streams,
             WIDE_CAS: _wide_cas,

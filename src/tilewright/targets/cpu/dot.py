@@ -18,7 +18,7 @@ from tilewright.targets.cpu.scratch import panel_count, panel_size, panel_width
 from tilewright.targets.cpu.steps import Single
 from tilewright.targets.cpu.unit import VectorUnit
 
-_UNROLLING = 4
+_UNROLLING = 2
 
 
 def choose_panel_width(unit: VectorUnit, result: Type) -> int:

@@ -17,10 +17,9 @@ from tilewright.targets.cpu.scratch import Placement
 from tilewright.targets.cpu.steps import Plan
 from tilewright.targets.cpu.unit import VectorUnit
 
-# Scratch holds the fault slots, a dummy element, the tiles, the lasting slots, and a spare area.
+# Scratch starts with the fault slots, a dummy element and the tiles.
 _DUMMY = 8 * FAULT_SLOTS
 _TILES = _DUMMY + SCRATCH_ALIGNMENT
-_SLOTS_OF_FORECAST = 3
 
 
 def held(element: Type) -> Type:
@@ -40,9 +39,9 @@ class Frame:
         self.unit = unit
         self.runner = runner
         self.offsets = {value: _TILES + offset for value, offset in placement.offsets.items()}
-        self._next_slot = _TILES + placement.size
-        forecasts = sum(len(step.prefetches) for steps in plan.steps.values() for step in steps)
-        self.spare = self.scratch_bytes = self._next_slot + 8 * _SLOTS_OF_FORECAST * forecasts
+        self.relocated: dict[Value, Value] = {}  # tiles whose address is chosen when the kernel runs
+        self.scratch_bytes = _TILES + placement.size
+        self._spare = range(0)
         self.forecasts: dict[Operation, Any] = {}
         self.scalars: dict[Value, Value] = {}
         self.helpers: dict[object, Function] = {}
@@ -62,19 +61,23 @@ class Frame:
 
     def buffer(self, tile: Value) -> Value:
         """The address of a tile's first element."""
-        return self.address(self.offsets[tile], tile.type.element)
+        return self.relocated.get(tile) or self.address(self.offsets[tile], tile.type.element)
 
     def dummy(self, element: Type) -> Value:
         """Where the masked-off lanes of a gather or a scatter go, so that they need no branches."""
         return self.address(_DUMMY, element)
 
-    def lasting_slot(self) -> Value:
-        """The address of an i64 that keeps its value from one program to the next. It starts with any value."""
-        self._next_slot += 8
-        return self.address(self._next_slot - 8, I64)
+    def reserve_lasting(self, size: int) -> int:
+        """The offset of bytes that keep their values from one program to the next. They start with any values."""
+        start = self.scratch_bytes
+        self.scratch_bytes += size + -size % SCRATCH_ALIGNMENT
+        return start
 
-    def reserve_spare(self, size: int) -> None:
-        self.scratch_bytes = max(self.scratch_bytes, self.spare + size)
+    def reserve_spare(self, size: int) -> int:
+        """The offset of bytes that are good until the end of the step."""
+        if size > len(self._spare):
+            self._spare = range(self.reserve_lasting(size), self.scratch_bytes)
+        return self._spare.start
 
     def copy(self, to: Value, source: Value, size: int) -> None:
         operands = to, source, Constant(I64, size), Constant(I1, 0)

@@ -13,13 +13,17 @@ from tilewright.ir.types import I1, I32, I64, U8, PointerType
 from tilewright.ir.values import Constant, Value
 from tilewright.passes.runner import Runner
 from tilewright.targets.cpu import abi
+from tilewright.targets.cpu.evaluate import Evaluator
 from tilewright.targets.cpu.frame import Frame, held
 from tilewright.targets.cpu.nest import emit_nest
 from tilewright.targets.cpu.ops import FENCE_STREAMS, TRIMMED_DOT
 from tilewright.targets.cpu.planner import plan_kernel
-from tilewright.targets.cpu.scratch import place_tiles
+from tilewright.targets.cpu.prefetch import forecast, redirect
+from tilewright.targets.cpu.scratch import bytes_of, place_tiles
+from tilewright.targets.cpu.sharing import find_shared_operands
+from tilewright.targets.cpu.shelves import Shelves
 from tilewright.targets.cpu.singles import emit_single, move_tiles
-from tilewright.targets.cpu.steps import Nest, Plan, Single
+from tilewright.targets.cpu.steps import Nest, Plan, Shared, Single
 from tilewright.targets.cpu.unit import VectorUnit
 
 
@@ -27,11 +31,12 @@ def lower(module: Module, unit: VectorUnit, runner: Runner) -> dict[str, Any]:
     """Replace the module's functions, and give the metadata that the runtime needs."""
     kernel = module.kernel
     plan = plan_kernel(kernel)
+    shared = [] if "share_operands" in runner.options.disabled_passes else find_shared_operands(kernel, plan)
     entry = Function(abi.ENTRY, (PointerType(I64), PointerType(U8), I64, I64), (I32,))
     frame = Frame(entry, plan, place_tiles(kernel, plan), unit, runner)
     # Streaming stores are not ordered with others, which matters once programs signal to each other.
     frame.may_stream = not any(op.effects & Effect.ORDER for op in kernel.ops() if op.kind is not ops.ASSERT)
-    _run_programs(frame, kernel)
+    _Lowering(frame, kernel, shared).run_programs()
     module.functions[:] = frame.module.functions
     return {"scratch_bytes": frame.scratch_bytes, "sites": frame.sites, "work": _work(kernel, plan)}
 
@@ -49,74 +54,105 @@ def _work(kernel: Function, plan: Plan) -> int | None:
     return total
 
 
-def _run_programs(frame: Frame, kernel: Function) -> None:
-    b = frame.b
-    slots, _, first, last = b.function.parameters
-    frame.grid = [b.load(b.addptr(slots, axis)) for axis in range(abi.GRID_SLOTS)]
-    for slot, parameter in enumerate(kernel.parameters, abi.GRID_SLOTS):
-        value = b.load(b.bitcast(b.addptr(slots, slot), PointerType(held(parameter.type))))
-        value.name = parameter.name
-        frame.scalars[parameter] = b.ne(value, 0) if parameter.type is I1 else value
-    width, height, _ = frame.grid
-    rest = b.div(first, width)
+class _Lowering:
+    def __init__(self, frame: Frame, kernel: Function, shared: Sequence[Shared]) -> None:
+        self.frame, self.b, self.kernel = frame, frame.b, kernel
+        self.shelves = Shelves(frame, shared, list(kernel.ops(ops.STORE)))
+        self.shared = {operand.nest: operand for operand in shared}
 
-    def run_program(program: Value, x: Value, y: Value, z: Value) -> Sequence[Value]:
-        frame.program, frame.program_ids = program, (x, y, z)
-        _emit_blocks(frame, kernel)
-        x = b.add(x, 1)
-        y = b.add(y, b.cast(b.eq(x, width), I64))
-        z = b.add(z, b.cast(b.eq(y, height), I64))
-        return b.add(program, 1), b.select(b.eq(x, width), 0, x), b.select(b.eq(y, height), 0, y), z
+    def run_programs(self) -> None:
+        frame, b = self.frame, self.b
+        slots, _, first, last = b.function.parameters
+        frame.grid = [b.load(b.addptr(slots, axis)) for axis in range(abi.GRID_SLOTS)]
+        for slot, parameter in enumerate(self.kernel.parameters, abi.GRID_SLOTS):
+            value = b.load(b.bitcast(b.addptr(slots, slot), PointerType(held(parameter.type))))
+            value.name = parameter.name
+            frame.scalars[parameter] = b.ne(value, 0) if parameter.type is I1 else value
+        self.shelves.begin_call()
+        width, height, _ = frame.grid
+        rest = b.div(first, width)
 
-    b.loop_while(
-        (first, b.rem(first, width), b.rem(rest, height), b.div(rest, height)),
-        lambda program, *_: b.op(ops.LT, (program, last), (I1,)).result,
-        lambda *state: _scoped(frame, run_program, state),
-    )
-    if frame.has_streamed:
-        b.op(FENCE_STREAMS, (), ())
-    b.return_(Constant(I32, 0))
+        def run_program(program: Value, x: Value, y: Value, z: Value) -> Sequence[Value]:
+            frame.program, frame.program_ids = program, (x, y, z)
+            with b.scope():
+                self._blocks()
+                x = b.add(x, 1)
+                y = b.add(y, b.cast(b.eq(x, width), I64))
+                z = b.add(z, b.cast(b.eq(y, height), I64))
+                return b.add(program, 1), b.select(b.eq(x, width), 0, x), b.select(b.eq(y, height), 0, y), z
 
+        b.loop_while(
+            (first, b.rem(first, width), b.rem(rest, height), b.div(rest, height)),
+            lambda program, *_: b.op(ops.LT, (program, last), (I1,)).result,
+            run_program,
+        )
+        if frame.has_streamed:
+            b.op(FENCE_STREAMS, (), ())
+        b.return_(Constant(I32, 0))
 
-def _scoped(frame: Frame, build: Any, state: Sequence[Value]) -> Any:
-    with frame.b.scope():
-        return build(*state)
+    def _blocks(self) -> None:
+        frame, b = self.frame, self.b
+        copies = {block: b.new_block(block.name or "block") for block in frame.plan.steps}
+        for block, copy in copies.items():
+            scalars = [] if block is self.kernel.entry else [old for old in block.arguments if not old.type.shape]
+            frame.scalars |= {old: copy.add_argument(old.type, old.name) for old in scalars}
+        finished = b.new_block("finished")
+        b.jump(copies[self.kernel.entry])
+        with_their_nests = {operand.transposition for operand in self.shared.values()}
+        for block, steps in frame.plan.steps.items():
+            b.move_to(copies[block])
+            with b.scope():
+                for step in steps[:-1]:
+                    if isinstance(step, Nest):
+                        self._nest(step)
+                    elif isinstance(step, Single) and step not in with_their_nests:
+                        self._single(step)
+                self._terminator(block.terminator, copies, finished)
+        b.move_to(finished)
 
+    def _single(self, step: Single) -> None:
+        if step.op.kind is ops.STORE:
+            self.shelves.note_store(Evaluator(self.frame, {}, 1), step.op)
+        emit_single(self.frame, step)
 
-def _emit_blocks(frame: Frame, kernel: Function) -> None:
-    b = frame.b
-    blocks = {block: b.new_block(block.name or "block") for block in frame.plan.steps}
-    for block, copy in blocks.items():
-        if block is not kernel.entry:
-            frame.scalars |= {
-                old: copy.add_argument(old.type, old.name) for old in block.arguments if not old.type.shape
-            }
-    finished = b.new_block("finished")
-    b.jump(blocks[kernel.entry])
-    for block, steps in frame.plan.steps.items():
-        b.move_to(blocks[block])
-        with b.scope():
-            for step in steps[:-1]:
-                if isinstance(step, Nest):
-                    emit_nest(frame, step)
-                elif isinstance(step, Single):
-                    emit_single(frame, step)
-            _emit_terminator(frame, block.terminator, blocks, finished)
-    b.move_to(finished)
+    def _nest(self, nest: Nest) -> None:
+        frame, scalars = self.frame, Evaluator(self.frame, nest.reads, 1)
+        with self.b.scope():
+            frame.forecasts |= {load: forecast(scalars, load) for load in nest.forecasts}
+            for sink in nest.sinks:
+                self.shelves.note_store(scalars, sink)
+            if nest in self.shared:
+                self._shared_operand(self.shared[nest], scalars)
+            else:
+                emit_nest(frame, nest)
 
+    def _shared_operand(self, operand: Shared, scalars: Evaluator) -> None:
+        frame, b = self.frame, self.b
+        is_ready, frame.relocated[operand.tile] = self.shelves.find(scalars, operand)
+        # Slots are wanted again in the order that they were filled.
+        next_slot = b.addptr(b.bitcast(frame.buffer(operand.tile), PointerType(U8)), bytes_of(operand.tile))
+        for load in operand.nest.forecasts:
+            frame.forecasts[load] = redirect(b, frame.forecasts[load], is_ready, next_slot)
 
-def _emit_terminator(frame: Frame, op: Operation, blocks: dict[Block, Block], finished: Block) -> None:
-    b = frame.b
-    b.location = op.location
-    if op.kind is ops.RETURN:
-        b.jump(finished)
-        return
-    scalars = [frame.scalar(operand) for operand in op.operands if not operand.type.shape]
-    successors = [blocks[block] for block in op.successors]
-    if op.kind is ops.JUMP:
-        tiles = [[value for value in side if value.type.shape] for side in (op.operands, op.successors[0].arguments)]
-        move_tiles(frame, *tiles)
-    if op.kind is ops.LOOP:
-        b.branch(b.lt(*scalars), *successors, likely=True)
-    else:
-        b.op(op.kind, scalars, (), successors=successors, **op.attrs)
+        def make() -> None:
+            with b.scope():
+                emit_nest(frame, operand.nest)
+            if operand.transposition:
+                emit_single(frame, operand.transposition)
+
+        b.choose(is_ready, lambda: (), make)
+
+    def _terminator(self, op: Operation, copies: dict[Block, Block], finished: Block) -> None:
+        frame, b = self.frame, self.b
+        b.location = op.location
+        scalars = [frame.scalar(operand) for operand in op.operands if not operand.type.shape]
+        successors = [copies[block] for block in op.successors]
+        if op.kind is ops.JUMP:
+            sides = op.operands, op.successors[0].arguments
+            move_tiles(frame, *([value for value in side if value.type.shape] for side in sides))
+        if op.kind is ops.RETURN:
+            b.jump(finished)
+        elif op.kind is ops.LOOP:
+            b.branch(b.lt(*scalars), *successors, likely=True)
+        else:
+            b.op(op.kind, scalars, (), successors=successors, **op.attrs)

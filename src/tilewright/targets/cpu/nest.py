@@ -18,7 +18,7 @@ from tilewright.targets.cpu.access import Access, Run
 from tilewright.targets.cpu.costs import instructions_in
 from tilewright.targets.cpu.evaluate import Evaluator
 from tilewright.targets.cpu.frame import Frame
-from tilewright.targets.cpu.prefetch import fetch_chunk, forecast
+from tilewright.targets.cpu.prefetch import fetch_chunk
 from tilewright.targets.cpu.rows import Findings, RowSurvey
 from tilewright.targets.cpu.scoped import Position, boolean, position_value
 from tilewright.targets.cpu.sink import Chunk, Sink
@@ -34,8 +34,8 @@ _MOST_UNROLLED = 4
 
 
 def emit_nest(frame: Frame, nest: Nest) -> None:
-    with frame.b.scope():
-        _NestEmitter(frame, nest).emit()
+    """The builder must be in a scope of the nest's own."""
+    _NestEmitter(frame, nest).emit()
 
 
 def _power_of_two_in(number: int) -> int:
@@ -75,12 +75,10 @@ class _NestEmitter:
         if frame.runner.record and not self.drained:
             for access in self.accesses.values():
                 frame.runner.note("access", access.describe())
-        scalars = Evaluator(frame, nest.reads, 1)
-        frame.forecasts |= {load: forecast(scalars, load) for load in nest.forecasts}
         for sink in self.sinks:
             sink.begin_nest()
         if self.store and not self.drained:
-            self.store.prepare(scalars)
+            self.store.prepare(Evaluator(frame, nest.reads, 1))
         self._rows(())
         if self.store and nest.staging:
             drain = Nest({**nest.reads, nest.staging: True}, shape=nest.shape, sinks=[self.store.access.op])

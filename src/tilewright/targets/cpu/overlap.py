@@ -49,7 +49,7 @@ def has_extent(access: Operation, addresses: Addresses) -> bool:
     return len(squeeze(pointer.type)) <= _HIGHEST_RANK and all(addresses.stride(pointer, axis) for axis in axes)
 
 
-class _Extent(NamedTuple):
+class Extent(NamedTuple):
     is_known: Value
     first: Value  # the address of element zero
     steps: list[Value]  # in bytes, for the axes longer than one
@@ -60,14 +60,14 @@ class _Extent(NamedTuple):
 def check_overlap(evaluator: Evaluator, store: Operation, loads: Sequence[Operation]) -> tuple[Value, Value]:
     """Whether fusing is safe this time, and whether that is because the store is apart from all the loads."""
     b, type = evaluator.b, store.operands[0].type
-    written = _extent(evaluator, store)
+    written = extent_of(evaluator, store)
     is_one_to_one: Value = Constant(I1, 1)
     sizes = squeeze(type)
     for outer, inner, size in zip(written.steps, written.steps[1:], sizes[1:], strict=False):
         is_one_to_one = b.and_(is_one_to_one, b.ge(outer, b.mul(inner, size)))
     safe, apart = [written.is_known], []
     for load in loads:
-        read = _extent(evaluator, load)
+        read = extent_of(evaluator, load)
         apart.append(b.or_(b.le(written.high, read.low), b.le(read.high, written.low)))
         is_same: Value = Constant(I1, 0)
         if load.result.type.element_bytes == type.pointee.element_bytes:
@@ -77,7 +77,7 @@ def check_overlap(evaluator: Evaluator, store: Operation, loads: Sequence[Operat
     return b.all_of(safe), b.all_of(apart)
 
 
-def _extent(evaluator: Evaluator, access: Operation) -> _Extent:
+def extent_of(evaluator: Evaluator, access: Operation) -> Extent:
     """Conditions are linear inequalities, so those that hold along every edge of the tile hold inside it."""
     b, frame, pointer = evaluator.b, evaluator.frame, access.operands[0]
     shape, size = pointer.type.shape, pointer.type.pointee.element_bytes
@@ -98,4 +98,4 @@ def _extent(evaluator: Evaluator, access: Operation) -> _Extent:
         steps.append(b.mul(step, size))
         reach = b.mul(steps[-1], length - 1)
         low, high = b.add(low, b.min(reach, 0)), b.add(high, b.max(reach, 0))
-    return _Extent(b.all_of(known), first, steps, low, high)
+    return Extent(b.all_of(known), first, steps, low, high)

@@ -1,7 +1,7 @@
 """Fetches the tile that a load will want next time, while a later step is busy computing.
 
-Kernels alternate between waiting for memory and computing, and the processor's own prefetcher rests in between. Each load
-remembers how far its address moved from one execution to the next, whether between trips of a loop or between
+Kernels alternate between waiting for memory and computing, and the processor's own prefetcher rests in between. Each
+load remembers how far its address moved from one execution to the next, whether between trips of a loop or between
 programs, and guesses that it will move as far again. A wrong guess costs only bandwidth.
 """
 
@@ -16,7 +16,7 @@ from tilewright.ir.types import I32, I64, U8, PointerType
 from tilewright.ir.values import Constant, Value
 from tilewright.targets.cpu.evaluate import Evaluator, index_in
 from tilewright.targets.cpu.frame import Frame
-from tilewright.targets.cpu.scoped import Position, position_value
+from tilewright.targets.cpu.scoped import Position, ScopedBuilder, position_value
 from tilewright.targets.cpu.steps import long_axes, mask_of, squeeze
 from tilewright.targets.cpu.survey import Surveyor, evaluate_polynomial
 from tilewright.targets.cpu.unit import CACHE_LINE
@@ -40,7 +40,8 @@ def forecast(evaluator: Evaluator, load: Operation) -> Forecast:
     index, size = index_in(pointer.type, (), 0), pointer.type.pointee.element_bytes
     address = b.cast(evaluator.at(pointer, index), I64)
     # A distance is believed once it has been seen twice running, so that the jump at the start of a loop is not.
-    slots = [frame.lasting_slot() for _ in range(3)]
+    memory = frame.reserve_lasting(24)
+    slots = [frame.address(memory + 8 * k, I64) for k in range(3)]
     last_address, last_distance, believed = (b.load(slot) for slot in slots)
     distance = b.sub(address, last_address)
     believed = b.select(b.eq(distance, last_distance), distance, believed)
@@ -56,6 +57,12 @@ def forecast(evaluator: Evaluator, load: Operation) -> Forecast:
     rows = surveyor.holds_until(stride.conditions, index)
     rows = b.min(rows, surveyor.true_span([(addresses.mask_bounds(mask_of(load), axis), index)]).end)
     return Forecast(start, rows, b.mul(evaluate_polynomial(frame, stride.step), size), (outer[0], columns), size)
+
+
+def redirect(b: ScopedBuilder, tile: Forecast, condition: Value, start: Value) -> Forecast:
+    """If the condition holds, as many bytes are expected at `start` instead, all together."""
+    row_step = b.select(condition, tile.shape[1] * tile.element_bytes, tile.row_step)
+    return tile._replace(start=b.select(condition, start, tile.start), row_step=row_step)
 
 
 def fetch_chunk(frame: Frame, next_tile: Forecast, coordinates: tuple[Position, ...], width: int) -> None:

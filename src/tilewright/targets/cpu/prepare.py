@@ -79,7 +79,7 @@ def orient_accesses(function: Function) -> None:
 
 
 def sink_permutes(function: Function) -> None:
-    """A permutation vanishes into elementwise work on broadcasts and other permutations, such as any address or mask."""
+    """A permutation vanishes into elementwise work on broadcasts and permutations, such as any address or mask."""
     for op in walk_ops(function, ops.PERMUTE):
         if _absorbs(op.operands[0], {}, _DEEPEST_SINKING):
             op.replace_with(_permuted(Builder.before(op), op.operands[0], op.attrs["order"], {}))

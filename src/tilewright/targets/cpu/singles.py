@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import math
 from collections.abc import Callable, Sequence
 
 from tilewright.ir import ops
 from tilewright.ir.kinds import OpKind
-from tilewright.ir.types import I1, I32, U8
+from tilewright.ir.types import I32, U8
 from tilewright.ir.values import Value
 from tilewright.targets.cpu.abi import PRINT_HOOK
 from tilewright.targets.cpu.dot import emit_dot
@@ -41,10 +42,10 @@ def _size(tile: Value) -> int:
 
 
 def move_tiles(frame: Frame, sources: Sequence[Value], targets: Sequence[Value]) -> None:
-    """Copy all at once. A move waits while its target holds what another has yet to read; a cycle takes the spare area."""
+    """Copy all at once. A move waits until its target has been read, and a cycle is broken in the spare area."""
     moves = [(frame.offsets[old], frame.offsets[new], _size(new)) for old, new in zip(sources, targets, strict=True)]
     moves = [move for move in moves if move[0] != move[1]]
-    spare_used = 0
+    total, set_aside, parked = sum(size for _, _, size in moves), 0, []
 
     def copy(source: int, to: int, size: int) -> None:
         frame.copy(frame.address(to, U8), frame.address(source, U8), size)
@@ -55,11 +56,12 @@ def move_tiles(frame: Frame, sources: Sequence[Value], targets: Sequence[Value])
             moves.remove(move)
             copy(*move)
         else:
-            source, to, size = move = next(move for move in moves if move[0] < frame.spare)
-            moves[moves.index(move)] = frame.spare + spare_used, to, size
-            copy(source, frame.spare + spare_used, size)
-            spare_used += size
-            frame.reserve_spare(spare_used)
+            source, to, size = moves.pop()
+            parked.append((frame.reserve_spare(total) + set_aside, to, size))
+            copy(source, parked[-1][0], size)
+            set_aside += size
+    for move in parked:
+        copy(*move)
 
 
 def _grid_query(frame: Frame, step: Single) -> None:
@@ -88,19 +90,19 @@ def _print(frame: Frame, step: Single) -> None:
     b, op = frame.b, step.op
     values = [(str(value.type.element), value.type.shape) for value in op.operands]
     frame.add_site(op, message=op.attrs["prefix"], hex=bool(op.attrs.get("hex")), values=values)
+    sizes = [_size(value) + -_size(value) % 8 for value in op.operands]
+    ids = frame.reserve_spare(16 + sum(sizes))
     for axis, program_id in enumerate(frame.program_ids):
-        b.store(frame.address(frame.spare + 4 * axis, I32), b.cast(program_id, I32))
-    end = data = frame.spare + 16
-    for value in op.operands:
-        to = frame.address(end, value.type.element)
+        b.store(frame.address(ids + 4 * axis, I32), b.cast(program_id, I32))
+    data = ids + 16
+    for value, offset in zip(op.operands, itertools.accumulate(sizes, initial=data), strict=False):
+        to = frame.address(offset, value.type.element)
         if value.type.shape:
             frame.copy(to, frame.buffer(value), _size(value))
         else:
-            b.store(to, b.cast(frame.scalar(value), held(I1)) if value.type is I1 else frame.scalar(value))
-        end += _size(value) + -_size(value) % 8
-    frame.reserve_spare(end - frame.spare)
+            b.store(to, b.cast(frame.scalar(value), held(value.type)))
     site = b.value(TEXT, (), frame.address(0, U8).type, text=json.dumps(frame.sites[-1]))
-    b.op(ops.EXTERN, (site, frame.address(frame.spare, I32), frame.address(data, U8)), (), name=PRINT_HOOK)
+    b.op(ops.EXTERN, (site, frame.address(ids, I32), frame.address(data, U8)), (), name=PRINT_HOOK)
 
 
 _EMITTERS: dict[OpKind, Callable[[Frame, Single], None]] = {

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tilewright.analysis.addresses import Addresses, Condition
 from tilewright.ir import ops
@@ -50,6 +51,15 @@ class Nest(Step):
     @property
     def accesses(self) -> list[Operation]:
         return [*self.loads, *(op for op in self.sinks if op.kind is ops.STORE)]
+
+
+class Shared(NamedTuple):
+    """An operand of a dot that other programs may have packed already."""
+
+    tile: Value
+    nest: Nest  # makes it, with the transposition
+    transposition: Single | None
+    key: list[Value]  # the scalars that tell one such tile from another
 
 
 @dataclass

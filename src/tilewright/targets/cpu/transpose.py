@@ -1,6 +1,6 @@
 """Permutations that change which axis runs along the lanes, as shuffles of small blocks from scratch to scratch.
 
-Four registers are filled with quarters, such that a 4 x 4 transposition within each group of four lanes finishes the job.
+Four registers are filled with quarters, such that a 4 x 4 transposition within each group of four lanes does the rest.
 No shuffle crosses a 128-bit boundary, since those are the slow ones.
 """
 
