@@ -10,9 +10,10 @@ import textwrap
 from collections import Counter
 from pathlib import Path
 
-from tilewright.fuzz.running import OPTIMIZED, TOO_LARGE, Failure, check
+from tilewright.fuzz.running import OPTIMIZED, OTHER_UNITS, TOO_LARGE, Failure, check
 from tilewright.fuzz.shrinking import shrink
 from tilewright.fuzz.statements import generate
+from tilewright.fuzz.tree import Case
 from tilewright.fuzz.worker import Worker
 
 
@@ -20,8 +21,11 @@ def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser("python -m tilewright.fuzz", description=__doc__)
     parser.add_argument("files", nargs="*", type=Path, help="kernels to check again, in this process")
     parser.add_argument(
-        "--target", default="cpu", help=f"cpu, sim:sm_80, sim:sm_90, or {OPTIMIZED} for the passes alone"
+        "--target",
+        default="cpu",
+        help=f"cpu, {', '.join(OTHER_UNITS)}, sim:sm_80, sim:sm_90, or {OPTIMIZED} for the passes alone",
     )
+    parser.add_argument("--sanitize", action="store_true", help="with the sanitizer, which must find nothing")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=1000, help="how many kernels to check")
     parser.add_argument("--keep", type=int, default=3, help="how many failures of each kind to shrink and write")
@@ -37,15 +41,20 @@ def main(arguments: list[str] | None = None) -> int:
         return _search(worker, options)
 
 
+def _case(seed: int, options: argparse.Namespace) -> Case:
+    case = generate(seed)
+    return case._replace(options=case.options | {"sanitize": True}) if options.sanitize else case
+
+
 def _search(worker: Worker, options: argparse.Namespace) -> bool:
     counts: Counter[str] = Counter()
     for seed in range(options.first, options.first + options.count):
-        failure = worker.check(generate(seed).source(), options.target)
+        failure = worker.check(_case(seed, options).source(), options.target)
         counts[kind := failure.kind if failure else "agree"] += 1
         if failure and failure != TOO_LARGE:
             is_kept = counts[kind] <= options.keep
             print(f"seed {seed}: {kind}", _write_shrunk(worker, seed, failure, options) if is_kept else "", flush=True)
-        if counts.total() % 500 == 0:
+        if counts.total() % 250 == 0:
             print(f"{counts.total()} checked, {counts['agree']} agree", flush=True)
     for kind, count in counts.most_common():
         print(f"{count:6} {kind}")
@@ -57,7 +66,7 @@ def _write_shrunk(worker: Worker, seed: int, failure: Failure, options: argparse
         found = worker.check(source, options.target)
         return found is not None and found.kind == failure.kind
 
-    case = generate(seed)
+    case = _case(seed, options)
     source = (case if failure.kind == "hang" else shrink(case, lambda smaller: fails_alike(smaller.source()))).source()
     failure = worker.check(source, options.target) or failure
     verdict = "fails too" if worker.check(source, OPTIMIZED) else "agrees"

@@ -22,11 +22,25 @@ class Index(NamedTuple):
 def window(state: State, shape: Shape, distinct: bool = False) -> Window:
     """Often one that is in use already: targets take short cuts when accesses share offsets and masks."""
     known = [old for old in state.scope.windows if old.shape == shape and (old.is_distinct or not distinct)]
-    if known and state.chance(0.65):
+    if known and state.chance(state.reuse):
         return state.pick(*known)
-    made = _tile_window(state, shape, distinct) if shape else _scalar_window(state)
+    indices = [_index(state, size, distinct) for size in shape]
+    made = _tile_window(state, shape, indices, distinct) if shape else _scalar_window(state)
     state.scope.windows.append(made)
     return made
+
+
+def dense(shape: Shape) -> Window:
+    """Every element, row by row."""
+    ramps = [along(f"tl.arange(0, {size})", axis, len(shape)) for axis, size in enumerate(shape)]
+    terms = [f"{ramp} * {math.prod(shape[axis + 1 :])}" for axis, ramp in enumerate(ramps)]
+    return Window(tuple(terms), None, shape, math.prod(shape), True)
+
+
+def corner(state: State, shape: Shape) -> Window:
+    """The tile at the edge of an array: its masks keep the start of each axis."""
+    indices = [state.pick(_bounded, _bounded, _bounded, _plain)(state, f"tl.arange(0, {size})", size) for size in shape]
+    return _tile_window(state, shape, [_named(state, index) for index in indices], distinct=True)
 
 
 def along(text: str, axis: int, rank: int) -> str:
@@ -59,9 +73,8 @@ def _scalar_window(state: State) -> Window:
     return Window((counter,), axis_mask(state, ()) if state.chance(0.3) else None, (), most + 1, True)
 
 
-def _tile_window(state: State, shape: Shape, distinct: bool) -> Window:
+def _tile_window(state: State, shape: Shape, indices: list[Index], distinct: bool) -> Window:
     rank = len(shape)
-    indices = [_index(state, size, distinct) for size in shape]
     order = list(reversed(range(rank))) if state.chance(0.7) else state.random.sample(range(rank), rank)
     stride, extent, terms = state.pick(1, 1, 1, 1, 1, 1, 2, 3), 1, [""] * rank
     is_distinct = all(index.is_distinct for index in indices)
@@ -90,7 +103,10 @@ def _tile_window(state: State, shape: Shape, distinct: bool) -> Window:
 def _index(state: State, size: int, distinct: bool) -> Index:
     ramp = f"tl.arange(0, {size})" + (".to(tl.int64)" if state.chance(0.08) else "")
     forms = _DISTINCT_FORMS if distinct else _DISTINCT_FORMS | _REPEATING_FORMS
-    index = state.weighted(forms)(state, ramp, size)
+    return _named(state, state.weighted(forms)(state, ramp, size))
+
+
+def _named(state: State, index: Index) -> Index:
     name = state.named("i", index.text)
     return index._replace(text=name, mask=index.mask and index.mask.format(name))
 

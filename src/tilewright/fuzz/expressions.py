@@ -13,6 +13,7 @@ from tilewright.fuzz.state import MOST_ELEMENTS, Buffer, State, Window
 from tilewright.fuzz.tree import (
     BF16,
     BOOL,
+    DTYPES,
     E4M3,
     E5M2,
     F16,
@@ -27,6 +28,13 @@ from tilewright.fuzz.tree import (
     Shape,
     constant,
 )  # fmt: skip
+
+_IDENTITIES = ("{0} + {1} - {0}", "{0} - {1} + {1}", "{1} - ({0} + {1})", "{0} + 1 + 2", "{0} * 2 * 2", "{0} - {0}",
+               "{0} * 0 + {1}", "{0} - -{1}", "-{0} * 2", "-{0} + {1}", "0 - {0} * 1", "3 - ({0} - 1)")  # fmt: skip
+_INTEGER_IDENTITIES = ("{0} * 4 // 4", "{0} // 4 * 4", "({0} << 2) >> 2", "{0} // 5 * 5 + {0} % 5", "{0} % 16 % 8",
+                       "{0} & 60 & 15", "{0} ^ {1} ^ {0}", "{0} | ({0} & {1})", "({0} + 9 > {0}) * {1}")  # fmt: skip
+_BOOLEAN_IDENTITIES = ("{0} & ({0} | {1})", "{0} & {1} & {0}", "~({0} == {1})", "{0}.to(tl.int32) != 0", "{0} | ~{0}",
+                       "{0}.to(tl.int8) < {1}.to(tl.int8)", "{0}.to(tl.int32) == 0")  # fmt: skip
 
 # Gives None where it cannot make the type. The last argument is the depth that its operands may have.
 Production = Callable[[State, Dtype, Shape, int], Expression | None]
@@ -111,8 +119,12 @@ def _variable(state: State, dtype: Dtype, shape: Shape, depth: int) -> Expressio
             axis = state.pick(*(k for k, size in enumerate(shape) if size == value.shape[0]))
             spread = value.wrap(f"tl.broadcast_to({along('{0}', axis, len(shape))}, {shape})", shape=shape)
             return _converted(state, spread, dtype)
-    alike = [value for value in values if value.shape == shape]
-    return _converted(state, state.pick(*alike, alike[-1]), dtype) if alike else None
+    alike = [variable for variable in state.scope.variables if variable.value.shape == shape]
+    if not alike:
+        return None
+    chosen = state.pick(*alike, alike[-1])
+    chosen.is_unread &= chosen.value.dtype is not dtype
+    return _converted(state, chosen.value, dtype)
 
 
 def _converted(state: State, value: Expression, to: Dtype) -> Expression:
@@ -201,6 +213,30 @@ def _integer(state: State, dtype: Dtype, shape: Shape, depth: int) -> Expression
     return left.wrap(f"({state.pick(*forms)})", right, shape=shape, bound=WILD)
 
 
+def _near_identity(state: State, dtype: Dtype, shape: Shape, depth: int) -> Expression | None:
+    """What a simplifier looks for, and what only looks like it."""
+    if dtype.kind == "fp8":
+        return None
+    x, y = (expression(state, dtype, shape, depth - 1) for _ in range(2))
+    if state.chance(0.25):
+        middle = state.pick(*(other for other in DTYPES if other.kind != "fp8"))
+        return cast(cast(x, middle), dtype)
+    if state.chance(0.3):
+        again = state.pick("{2}", "~{2}")
+        form = state.pick(
+            f"{{2}}, tl.where({again}, {{0}}, {{1}}), {{1}}", f"{again}, {{0}}, tl.where({{2}}, {{1}}, {{0}})"
+        )
+        return x.wrap(f"tl.where({form})", y, condition(state, shape, 0), bound=max(x.bound, y.bound))
+    if dtype is BOOL:
+        return x.wrap(f"({state.pick(*_BOOLEAN_IDENTITIES)})", y, bound=1)
+    if dtype.is_integer:
+        return x.wrap(f"({state.pick(*_IDENTITIES, *_INTEGER_IDENTITIES)})", y, bound=WILD)
+    bound = 4 * (x.bound + y.bound) + 4
+    if bound > dtype.exact and (state.fuses or may_join_a_dot(dtype, shape)):
+        x, y, bound = within(x, 6), within(y, 6), 52
+    return x.wrap(f"({state.pick(*_IDENTITIES)})", y, bound=bound)
+
+
 def _logic(state: State, dtype: Dtype, shape: Shape, depth: int) -> Expression | None:
     if dtype is not BOOL:
         return None
@@ -209,6 +245,7 @@ def _logic(state: State, dtype: Dtype, shape: Shape, depth: int) -> Expression |
         compared, form = BOOL, state.pick("{0} & {1}", "{0} | {1}", "{0} ^ {1}", "~{0} & {1}")
     else:
         form = f"{{0}} {state.pick('<', '<=', '>', '>=', '==', '!=')} {{1}}"
+        form = f"~({form})" if state.chance(0.15) else form
     return Expression(f"({form})", tuple(_pair(state, compared, shape, depth)), BOOL, shape, 1)
 
 
@@ -283,7 +320,7 @@ def _reduce(state: State, dtype: Dtype, shape: Shape, depth: int) -> Expression 
     if not shape and (whole := state.shape()):
         source, where = whole, "0" if len(whole) == 1 else "None"
     count = math.prod(source) // math.prod(shape)
-    if dtype.kind == "fp8" or len(source) > 3 or math.prod(source) > MOST_ELEMENTS:
+    if dtype.kind == "fp8" or not state.has_tiles or len(source) > 3 or math.prod(source) > MOST_ELEMENTS:
         return None
     if dtype is I32 and where != "None" and state.chance(0.25):
         value = expression(state, state.pick(F32, I32), source, depth)
@@ -312,6 +349,8 @@ def _scan(state: State, dtype: Dtype, shape: Shape, depth: int) -> Expression | 
     if dtype.is_integer and state.chance(0.25):
         form = f"tl.associative_scan(({{0}} | 1, {{1}}), {axis}, compose{reverse})[1]"
         return value.wrap(form, expression(state, dtype, shape, depth), bound=WILD)
+    if axis == len(shape) - 1 and shape[axis] <= 16 and value.bound < WILD and state.chance(0.15):
+        return value.wrap(f"tl.sort({{0}}, descending={state.chance(0.5)})")
     if state.chance(0.3) or (dtype.is_float and shape[axis] > dtype.exact):
         form = f"tl.associative_scan({{0}}, {axis}, {state.pick('greater', 'latest')}{reverse})"
         return (within(value, dtype.exact) if dtype.is_float else value).wrap(form)
@@ -355,6 +394,6 @@ def _histogram(state: State, dtype: Dtype, shape: Shape, depth: int) -> Expressi
 
 _LEAVES: dict[Production, float] = {_variable: 10, _load: 4, _coordinate: 1.2, _constant: 0.4}
 _PRODUCTIONS: dict[Production, float] = {
-    _arithmetic: 6, _extremum: 1, _integer: 3, _logic: 12, _unary: 1.5, _select: 2, _cast: 1.5, _rearrange: 3.5,
+    _arithmetic: 6, _near_identity: 2, _extremum: 1, _integer: 3, _logic: 12, _unary: 1.5, _select: 2, _cast: 1.5, _rearrange: 3.5,
     _reduce: 3.5, _scan: 1.2, _dot: 3.5, _histogram: 0.4, _load: 1,
 }  # fmt: skip

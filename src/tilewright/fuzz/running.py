@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import mmap
 import os
@@ -10,6 +11,7 @@ import runpy
 import sys
 import traceback
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
@@ -23,7 +25,13 @@ from tilewright.debug.interpreter.numbers import Array
 from tilewright.errors import OutOfResources, TilewrightError
 from tilewright.fuzz.tree import ArraySpec
 from tilewright.passes.runner import Runner
+from tilewright.runtime.arrays import HOST
+from tilewright.runtime.drivers import driver_for
+from tilewright.targets.cpu import unit
+from tilewright.targets.cpu.target import CpuTarget
 
+# The loops and micro-kernels of other processors, built for this one.
+OTHER_UNITS = {"cpu:avx512": unit.AVX512, "cpu:neon": unit.NEON, "cpu:generic": unit.GENERIC}
 OPTIMIZED = "optimized"  # stands for the interpreter on the IR that the common passes leave
 TOLERANCE = 1e-5  # relative and absolute, for the arrays named `near`; all others must be equal
 _SPECIAL = (0.0, -0.0, np.inf, -np.inf, np.nan, 0.5, 1e30, -1e-40, 65520.0, 2.0**31, -(2.0**63))
@@ -67,18 +75,34 @@ def _describe(error: Exception, where: str) -> Failure:
     return Failure(kind, "".join(traceback.format_exception(cause, limit=-4)))
 
 
-def _run(names: dict[str, Any], target: str) -> dict[str, Array]:
+def make_arrays(specs: dict[str, Any]) -> dict[str, Array]:
     arrays: dict[str, Array] = {}
-    for name, fields in names["ARRAYS"].items():
+    for name, fields in specs.items():
         spec = ArraySpec(*fields)
         arrays[name] = arrays[spec.view_of][spec.offset :] if spec.view_of else _guarded(_numbers(name, spec))
+    return arrays
+
+
+def _run(names: dict[str, Any], target: str) -> dict[str, Array]:
+    arrays = make_arrays(names["ARRAYS"])
     arguments = arrays | names["SCALARS"]
-    settings = {"TILEWRIGHT_TARGET": "interpret" if target == OPTIMIZED else target, "TILEWRIGHT_ON_SPILL": "ignore"}
-    with mock.patch.dict(os.environ, settings):
-        kernel = names["kernel"].run(**arguments, **names["OPTIONS"], grid=names["GRID"], warmup=target == OPTIMIZED)
+    with _launching_on(target):
+        options = names["OPTIONS"] | ({"sanitize": False} if target in ("interpret", OPTIMIZED) else {})
+        kernel = names["kernel"].run(**arguments, **options, grid=names["GRID"], warmup=target == OPTIMIZED)
     if target == OPTIMIZED:
         _interpret_optimized(kernel.compilation, names["GRID"], arguments)
     return arrays
+
+
+@contextlib.contextmanager
+def _launching_on(target: str) -> Iterator[None]:
+    with contextlib.ExitStack() as patches:
+        if target in OTHER_UNITS:
+            other = CpuTarget(unit=OTHER_UNITS[target])
+            patches.enter_context(mock.patch.object(driver_for(HOST, "cpu"), "target", other))
+        name = "interpret" if target == OPTIMIZED else "cpu" if target in OTHER_UNITS else target
+        patches.enter_context(mock.patch.dict(os.environ, TILEWRIGHT_TARGET=name, TILEWRIGHT_ON_SPILL="ignore"))
+        yield
 
 
 def _interpret_optimized(compilation: Any, grid: tuple[int, ...], arguments: dict[str, Any]) -> None:

@@ -50,6 +50,7 @@ class Variable:
     value: Expression
     base: float
     headroom: float
+    is_unread: bool = True  # since it was last assigned
 
 
 class Window(NamedTuple):
@@ -82,6 +83,7 @@ class Scope:
     trips: int = 1  # the most times that a program runs a statement here
     depth: int = 0
     in_loop: bool = False
+    inherited: int = 0  # how many of the variables belong to outer scopes
 
 
 class State:
@@ -89,6 +91,9 @@ class State:
         self.random = rng = random.Random(seed)
         self.grid: Shape = rng.choice([(1,), (1,), (2,), (3,), (2, 2), (1, 2, 1), (2, 1, 2)])
         self.programs = math.prod(self.grid)
+        self.reuse = self.pick(0.5, 0.7, 0.95)  # how often an access takes the offsets and mask of an earlier one
+        self.has_tiles = True
+        self._tastes: dict[object, float] = {}
         self.fuses = self.chance(0.8)
         odd = rng.choice([0, 0, 0.4, 0.8])
         self.sizes = [rng.choice(_ODD_SIZES if self.chance(odd) else _POWERS_OF_TWO) for _ in range(rng.randint(2, 3))]
@@ -106,7 +111,11 @@ class State:
         return self.random.choice(choices)
 
     def weighted(self, weights: Mapping[T, float]) -> T:
-        return self.random.choices(list(weights), list(weights.values()))[0]
+        """Each kernel has its own tastes, so that some are full of what is rare in the rest."""
+        for choice in weights:
+            if choice not in self._tastes:
+                self._tastes[choice] = self.pick(0.15, 1, 1, 1, 4)
+        return self.random.choices(list(weights), [self._tastes[choice] * n for choice, n in weights.items()])[0]
 
     def fresh(self, prefix: str) -> str:
         return f"{prefix}{next(self._numbers)}"
@@ -181,8 +190,15 @@ class State:
         outer = self.scope
         names = outer.variables[:], outer.windows[:], outer.cursors[:], outer.counters[:]
         self.scope = Scope(*names, [], outer.trips * (trips or 1), outer.depth + 1, outer.in_loop or trips is not None)
+        self.scope.inherited = len(outer.variables)
         yield self.scope
         self.scope = outer
+
+    @contextmanager
+    def only_scalars(self) -> Iterator[None]:
+        self.has_tiles = False
+        yield
+        self.has_tiles = True
 
     def arrays(self) -> tuple[dict[str, ArraySpec], list[Statement]]:
         """The array arguments at their final sizes, and the statements that move each program to its own slabs."""

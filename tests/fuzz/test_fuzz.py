@@ -1,0 +1,114 @@
+"""A short run of the fuzzer on each target, and proof that a run of that size finds miscompiles."""
+
+import contextlib
+import os
+import runpy
+
+import pytest
+
+from tilewright import KernelError
+from tilewright.fuzz.__main__ import main
+from tilewright.fuzz.running import OPTIMIZED, TOO_LARGE, check, make_arrays
+from tilewright.fuzz.shrinking import shrink
+from tilewright.fuzz.statements import generate
+from tilewright.fuzz.worker import Worker
+from tilewright.ir.values import Constant
+from tilewright.passes import branches_to_selects, carry_offsets, cse, hoist_invariants
+from tilewright.passes.rules import arithmetic
+from tilewright.targets.cpu import planner
+
+SEEDS = {OPTIMIZED: range(80), "cpu": range(40), "sim:sm_80": range(40, 52), "sim:sm_90": range(52, 60)}
+
+
+@pytest.fixture
+def worker(tmp_path):
+    with contextlib.closing(Worker(tmp_path, seconds=120)) as started:
+        yield started
+
+
+@pytest.mark.parametrize("name", SEEDS)
+def test_each_target_agrees_with_the_interpreter(name, worker):
+    failures = {seed: worker.check(generate(seed).source(), name) for seed in SEEDS[name]}
+    assert {seed: failure for seed, failure in failures.items() if failure not in (None, TOO_LARGE)} == {}
+    assert list(failures.values()).count(TOO_LARGE) <= 2
+
+
+def test_the_sanitizer_is_silent_and_changes_no_result(tmp_path):
+    assert not main(["--sanitize", "--count", "8", "--output", str(tmp_path)])
+
+
+def test_the_sanitizer_sees_every_bad_access_that_the_interpreter_does(tmp_path, monkeypatch):
+    """With an array cut short. This checks the extremes by which whole tiles are passed."""
+    monkeypatch.setenv("TILEWRIGHT_TARGET", "interpret")
+    faults = 0
+    for seed in range(int(os.environ.get("TILEWRIGHT_TEST_CUT_ARRAYS", "25"))):
+        (path := tmp_path / f"kernel{seed}.py").write_text(generate(seed).source())
+        names = runpy.run_path(str(path))
+        for short in names["ARRAYS"]:
+            verdicts = []
+            for sanitize in (False, True):
+                arrays = make_arrays(names["ARRAYS"])
+                arrays[short] = arrays[short][: len(arrays[short]) * 3 // 4].copy()
+                try:
+                    names["kernel"][names["GRID"]](**arrays, **names["SCALARS"], sanitize=sanitize)
+                except KernelError as error:
+                    verdicts.append(error)
+            if verdicts:
+                faults += 1
+                assert verdicts[-1].message.startswith("out of bounds") and f"`{short}`" in verdicts[-1].message, seed
+    assert faults > 10
+
+
+def miscompiled(case, name, folder):
+    path = folder / f"kernel{abs(hash(case.source()))}.py"
+    path.write_text(case.source())
+    failure = check(path, name)
+    return failure is not None and failure.kind == "wrong values"
+
+
+PLANTS = {
+    "cse merges loads across a store": (OPTIMIZED, cse._Memory, "record", lambda old: lambda *_: None),
+    "a select takes the wrong arm": (OPTIMIZED, branches_to_selects, "_pairs", lambda old: lambda a, b: old(b, a)),
+    "simplify skips a lossy cast": (OPTIMIZED, arithmetic, "_holds", lambda old: lambda *_: True),
+    "a load leaves a loop that writes it": (OPTIMIZED, hoist_invariants, "_written_in", lambda old: lambda *_: 0),
+    "carried pointers step by one": (
+        OPTIMIZED, carry_offsets, "scalar_of", lambda old: lambda step: Constant(step.type.element, 1)
+    ),
+    "the CPU fuses a shifted store with its load": ("cpu", planner, "is_in_place", lambda old: lambda *_: True),
+}  # fmt: skip
+
+
+def plant(monkeypatch, tmp_path, fault):
+    name, owner, attribute, spoil = PLANTS[fault]
+    monkeypatch.setattr(owner, attribute, spoil(getattr(owner, attribute)))
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path))
+    return name
+
+
+@pytest.mark.parametrize("fault", PLANTS)
+def test_the_short_run_finds_a_planted_miscompile(fault, monkeypatch, tmp_path):
+    name = plant(monkeypatch, tmp_path, fault)
+    assert any(miscompiled(generate(seed), name, tmp_path) for seed in SEEDS[name])
+
+
+def test_a_failure_shrinks_to_a_few_lines(monkeypatch, tmp_path):
+    name = plant(monkeypatch, tmp_path, "cse merges loads across a store")
+    case = next(case for case in map(generate, SEEDS[name]) if miscompiled(case, name, tmp_path))
+    small = shrink(case, lambda smaller: miscompiled(smaller, name, tmp_path))
+    assert miscompiled(small, name, tmp_path)
+    assert len(small.source()) < 0.7 * len(case.source())
+    assert small.source().count("tl.store") <= 2
+
+
+def test_a_crash_and_a_hang_are_findings(tmp_path):
+    with contextlib.closing(Worker(tmp_path, seconds=120)) as worker:
+        assert worker.check("import os\nos._exit(3)", "cpu") == ("crash", "the process ended with status 3")
+        assert worker.check(generate(0).source(), OPTIMIZED) is None
+    with contextlib.closing(Worker(tmp_path, seconds=0.1)) as worker:
+        assert worker.check("while True: pass", "cpu").kind == "hang"
+
+
+def test_the_command_replays_a_file(tmp_path, capsys):
+    (path := tmp_path / "case.py").write_text(generate(1).source())
+    assert not main([str(path)])
+    assert capsys.readouterr().out == f"{path}: agrees\n"
