@@ -7,18 +7,7 @@ import math
 from tilewright.fuzz.addresses import dense, window
 from tilewright.fuzz.expressions import condition, expression, pointers, within
 from tilewright.fuzz.state import State, Window
-from tilewright.fuzz.tree import (
-    BF16,
-    F16,
-    F32,
-    F64,
-    I32,
-    I64,
-    U32,
-    U64,
-    WILD,
-    Expression,
-)  # fmt: skip
+from tilewright.fuzz.tree import BF16, F16, F32, F64, I32, I64, U32, U64, WILD, Expression
 
 _INEXACT = ("tl.exp({0} * 0.3)", "tl.sigmoid({0} * 0.7)", "tl.log({0} * {0} + 1.5)", "{0} / ({0} * {0} + 3)",
             "tl.rsqrt({0} * {0} + 0.1)", "tl.erf({0} * 0.3)", "tl.sin({0} * 0.1)", "tl.exp2({0} * 1.1)")  # fmt: skip
@@ -66,8 +55,8 @@ def update_in_place(state: State) -> None:
         buffer, offsets = state.buffer("work", dtype) if state.chance(0.3) else buffer, window(state, shape, True)
     shift = state.pick(0, 0, 1, 1, 3, 8)
     buffer.reach(offsets.extent + shift)
-    store = f"tl.store({' + '.join([buffer.name, *offsets.terms, *[state.number(shift)] * bool(shift)])}, {{0}}{mask_argument(offsets)})"
-    state.emit(store, within(value, buffer.bound))
+    address = " + ".join([buffer.name, *offsets.terms, *[state.number(shift)] * bool(shift)])
+    state.emit(f"tl.store({address}, {{0}}{mask_argument(offsets)})", within(value, buffer.bound))
     if state.chance(0.5):
         state.declare(loaded)
 

@@ -27,7 +27,7 @@ from tilewright.fuzz.tree import (
     Expression,
     Shape,
     constant,
-)  # fmt: skip
+)
 
 _IDENTITIES = ("{0} + {1} - {0}", "{0} - {1} + {1}", "{1} - ({0} + {1})", "{0} + 1 + 2", "{0} * 2 * 2", "{0} - {0}",
                "{0} * 0 + {1}", "{0} - -{1}", "-{0} * 2", "-{0} + {1}", "0 - {0} * 1", "3 - ({0} - 1)")  # fmt: skip
@@ -394,6 +394,6 @@ def _histogram(state: State, dtype: Dtype, shape: Shape, depth: int) -> Expressi
 
 _LEAVES: dict[Production, float] = {_variable: 10, _load: 4, _coordinate: 1.2, _constant: 0.4}
 _PRODUCTIONS: dict[Production, float] = {
-    _arithmetic: 6, _near_identity: 2, _extremum: 1, _integer: 3, _logic: 12, _unary: 1.5, _select: 2, _cast: 1.5, _rearrange: 3.5,
-    _reduce: 3.5, _scan: 1.2, _dot: 3.5, _histogram: 0.4, _load: 1,
+    _arithmetic: 6, _near_identity: 2, _extremum: 1, _integer: 3, _logic: 12, _unary: 1.5, _select: 2, _cast: 1.5,
+    _rearrange: 3.5, _reduce: 3.5, _scan: 1.2, _dot: 3.5, _histogram: 0.4, _load: 1,
 }  # fmt: skip

@@ -11,17 +11,7 @@ from tilewright.fuzz.effects import (
 )
 from tilewright.fuzz.expressions import cast, dot_operand_type, expression, within
 from tilewright.fuzz.state import State, Variable
-from tilewright.fuzz.tree import (
-    BF16,
-    F16,
-    F32,
-    F64,
-    I32,
-    Dtype,
-    Expression,
-    Statement,
-    constant,
-)  # fmt: skip
+from tilewright.fuzz.tree import BF16, F16, F32, F64, I32, WILD, Dtype, Expression, Statement, constant
 
 
 def matmul_loop(state: State) -> None:

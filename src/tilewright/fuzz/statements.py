@@ -18,13 +18,7 @@ from tilewright.fuzz.effects import (
 from tilewright.fuzz.expressions import condition, expression, may_join_a_dot, within
 from tilewright.fuzz.idioms import attention_loop, masked_row, matmul_loop, scalar_sweep
 from tilewright.fuzz.state import Cursor, State
-from tilewright.fuzz.tree import (
-    I32,
-    WILD,
-    Case,
-    Expression,
-    Statement,
-)  # fmt: skip
+from tilewright.fuzz.tree import I32, WILD, Case, Expression, Statement
 
 _DEEPEST = 3
 _PROGRAM_NUMBER = "tl.program_id(0) + tl.num_programs(0) * (tl.program_id(1) + tl.num_programs(1) * tl.program_id(2))"
