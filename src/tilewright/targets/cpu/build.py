@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tilewright.ir import ops
-from tilewright.ir.graph import Function, Module
+from tilewright.ir.graph import Module
 from tilewright.ir.printer import print_module
 from tilewright.passes.cse import cse
 from tilewright.passes.dead_code import dead_code
@@ -20,6 +20,7 @@ from tilewright.targets.cpu import prepare
 from tilewright.targets.cpu.dialect import CpuDialect
 from tilewright.targets.cpu.lower import lower
 from tilewright.targets.cpu.one_row import expand_one_row_dots
+from tilewright.targets.cpu.soft_fma import expand_fma
 from tilewright.targets.cpu.unit import VectorUnit
 from tilewright.targets.cpu.vector_costs import CpuCosts
 from tilewright.targets.llvm import machine
@@ -29,28 +30,8 @@ from tilewright.targets.numerics.math import expand_math
 
 
 def build(module: Module, runner: Runner, processor: machine.Processor, unit: VectorUnit) -> Build:
-    _prepare(module, runner, unit)
-    metadata: dict[str, Any] = {"vector_unit": unit.name}
-    runner.step("lower", module, lambda: metadata.update(lower(module, unit, runner)))
-
-    def expand_narrow_floats(function: Function) -> None:
-        narrow.expand_narrow_floats(function, narrow.HALF_CONVERSIONS if unit.converts_f16 else narrow.NOTHING)
-
-    runner.apply(module, dead_code)
-    runner.apply(module, vectorize, CpuCosts(unit), runner)
-    runner.run(module, (expand_math, narrow.expand_narrow_atomics, expand_narrow_floats))
-    runner.stage("lanes", lambda: print_module(module))
-
-    target = machine.target_machine(processor)
-    text = emit_llvm(module, CpuDialect(processor.triple, str(target.target_data)), runner.options.enable_fp_fusion)
-    runner.stage("llvm", lambda: text)
-    runner.stage("asm", lambda: target.emit_assembly(machine.parse(text)))
-    return Build(bytes(target.emit_object(machine.parse(text))), metadata)
-
-
-def _prepare(module: Module, runner: Runner, unit: VectorUnit) -> None:
-    def require(rewrite: Callable[..., None], *arguments: Any) -> None:
-        """A pass that lowering depends on, which therefore cannot be disabled."""
+    def require(rewrite: Callable[..., object], *arguments: Any) -> None:
+        """A pass that later ones depend on, which therefore cannot be disabled."""
         runner.step(rewrite.__name__, module, lambda: [rewrite(each, *arguments) for each in list(module.functions)])
 
     require(translate_inline_ptx)
@@ -63,3 +44,20 @@ def _prepare(module: Module, runner: Runner, unit: VectorUnit) -> None:
         runner.apply(module, expand_one_row_dots, module)
         require(prepare.pack_dots, unit)
         runner.run(module, (simplify, hoist_invariants, cse, dead_code))
+
+    metadata: dict[str, Any] = {"vector_unit": unit.name}
+    runner.step("lower", module, lambda: metadata.update(lower(module, unit, runner)))
+    runner.apply(module, dead_code)
+    runner.apply(module, vectorize, CpuCosts(unit), runner)
+    require(expand_math)
+    require(narrow.expand_narrow_atomics)
+    require(narrow.expand_narrow_floats, narrow.HALF_CONVERSIONS if unit.converts_f16 else narrow.NOTHING)
+    if not unit.has_fma:
+        runner.apply(module, expand_fma)
+    runner.stage("lanes", lambda: print_module(module))
+
+    target = machine.target_machine(processor)
+    text = emit_llvm(module, CpuDialect(processor.triple, str(target.target_data)), runner.options.enable_fp_fusion)
+    runner.stage("llvm", lambda: text)
+    runner.stage("asm", lambda: target.emit_assembly(machine.parse(text)))
+    return Build(bytes(target.emit_object(machine.parse(text))), metadata)

@@ -71,6 +71,8 @@ class Combiner:
 
     def __call__(self, earlier: Chunks, later: Chunks) -> Chunks:
         b = self._frame.b
+        if self.plain:
+            return [b.binary(self.plain.kind, earlier[0], later[0], **self.plain.attrs)]
         if not self.takes_vectors:
             return b.call(self._callable(), *earlier, *later)
         values: dict[Value, Value] = dict(zip(self._function.parameters, (*earlier, *later), strict=True))
@@ -95,7 +97,8 @@ class Combiner:
         source, helpers = self._function, self._frame.helpers
         if source not in helpers:
             copy = Function("combine", [parameter.type for parameter in source.parameters], source.result_types)
-            mapping = {source.entry: copy.entry, **dict(zip(source.parameters, copy.parameters, strict=True))}
+            mapping: dict[Any, Any] = dict(zip(source.parameters, copy.parameters, strict=True))
+            mapping[source.entry] = copy.entry
             clone_blocks(reverse_post_order(source), copy, mapping)
             helpers[source] = self._frame.module.add(copy)
         return helpers[source]

@@ -137,7 +137,7 @@ class Evaluator:
     def _butterfly(self, picked: Value, at: Position, size: int) -> int | None:
         """The constant by which each position is xor-ed to give its index, as in sorting networks and FFTs."""
         xor = made_by(picked, ops.XOR)
-        distance = xor and literal(xor.operands[1])
+        distance = literal(xor.operands[1]) if xor else None
         is_inside = picked.type.shape and size & size - 1 == 0 and distance in range(size)
         return distance if xor and is_inside and xor.operands[0] is self.positions(at, 1) else None
 

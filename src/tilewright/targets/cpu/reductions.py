@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tilewright.ir import ops
 from tilewright.ir.graph import Operation
-from tilewright.ir.types import I1
+from tilewright.ir.types import F64, I1
 from tilewright.ir.values import Constant, Value
 from tilewright.targets.cpu.combiner import Chunks, Combiner
 from tilewright.targets.cpu.evaluate import Evaluator, Index, index_in
@@ -52,15 +52,30 @@ class RowReduction(_Combining):
             if element.type is I1:
                 return None
             element = b.mul(element, b.cast(b.div(count, width), element.type))
-        return self.combiner(state, [b.spread(element, width)])
+        return self.combiner(state, [b.spread(b.cast(element, state[0].type.element), width)])
 
     def end_row(self, row: Sequence[Position], state: Chunks) -> None:
         self.b.location = self.op.location
         for result, total in zip(self.op.results, self.combiner.fold(state, 1), strict=True):
+            total = self.b.cast(total, result.type.element)
             if result.type.shape:
                 Evaluator(self.frame, {}, 1).write(result, index_in(result.type, row, 0), total)
             else:
                 self.frame.scalars[result] = total
+
+
+class LongSum(RowReduction):
+    """The total is in f64: in f32, thousands of small terms would vanish beside a large one."""
+
+    def begin_row(self, width: int) -> Chunks:
+        return [self.b.cast(total, F64) for total in super().begin_row(width)]
+
+    def take(self, chunk: Chunk, state: Chunks) -> Chunks:
+        new, _, _ = self._operands(chunk)
+        fold, width = self.combiner.fold, state[0].type.size
+        if chunk.evaluator.width < width:
+            state, width = fold(state, 1), 1
+        return [self.b.add(state[0], self.b.cast(fold(new, width)[0], F64))]
 
 
 class ColumnReduction(_Combining):

@@ -55,9 +55,9 @@ def _fixed_scalars(function: Function) -> set[Value]:
     """Those that are the same throughout a launch."""
     fixed: set[Value] = set(function.parameters)
     for op in walk_ops(function):
-        if is_movable(op) and op.kind is not ops.PROGRAM_ID:
-            if all(operand in fixed or isinstance(operand, Constant) for operand in op.operands):
-                fixed.update(op.results)
+        is_fixed = all(operand in fixed or isinstance(operand, Constant) for operand in op.operands)
+        if is_fixed and is_movable(op) and op.kind is not ops.PROGRAM_ID:
+            fixed.update(op.results)
     return fixed
 
 

@@ -1,7 +1,7 @@
 """Keeps packed operands in scratch from one program to the next, so that each is packed about once on each thread.
 
-Every shared operand has a shelf of slots, filled in order, and a hash table from keys to slots. A table entry counts only
-if its slot is filled and holds the same key, so emptying a shelf clears nothing. A full shelf is emptied if it has
+Every shared operand has a shelf of slots, filled in order, and a hash table from keys to slots. A table entry counts
+only if its slot is filled and holds the same key, so emptying a shelf clears nothing. A full shelf is emptied if it has
 been of use, and otherwise closed for the rest of the launch. Each store keeps the range of addresses that it has
 written, and a tile that reaches into one is packed afresh.
 """

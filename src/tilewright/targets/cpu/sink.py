@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from tilewright.ir.graph import Operation
 from tilewright.ir.values import Value
@@ -13,7 +13,8 @@ from tilewright.targets.cpu.frame import Frame
 from tilewright.targets.cpu.scoped import Position
 
 
-class Chunk(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Chunk:
     """Some consecutive elements of a row of a nest."""
 
     evaluator: Evaluator
@@ -33,7 +34,7 @@ class Chunk(NamedTuple):
         self.evaluator.known[tile, self.index(tile)] = value
 
     def fork(self) -> Chunk:
-        return self._replace(evaluator=self.evaluator.fork())
+        return Chunk(self.evaluator.fork(), self.coordinates)
 
 
 class Sink:

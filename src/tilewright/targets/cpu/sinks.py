@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from tilewright.ir import ops
 from tilewright.ir.graph import Operation
 from tilewright.ir.kinds import OpKind
-from tilewright.ir.types import I1, I32, I64, U8, U64, vector_of
+from tilewright.ir.types import F32, I1, I32, I64, U8, U64, vector_of
 from tilewright.ir.values import Constant, Value, literal
 from tilewright.targets.cpu.atomics import Atomic
-from tilewright.targets.cpu.combiner import Chunks
+from tilewright.targets.cpu.combiner import Chunks, plain_operation
 from tilewright.targets.cpu.dot import packed_address
 from tilewright.targets.cpu.evaluate import locate
 from tilewright.targets.cpu.frame import Frame, dense_strides, held
 from tilewright.targets.cpu.ops import EXTENT, PACK
-from tilewright.targets.cpu.reductions import ColumnReduction, ColumnScan, RowReduction, RowScan
+from tilewright.targets.cpu.reductions import ColumnReduction, ColumnScan, LongSum, RowReduction, RowScan
 from tilewright.targets.cpu.scoped import Position, iota, position_value
 from tilewright.targets.cpu.scratch import panel_size
 from tilewright.targets.cpu.sink import Chunk, Sink
@@ -119,9 +119,16 @@ _SINKS: dict[OpKind, type[Sink]] = {
     ops.ASSERT: _Assertion,
     ops.HISTOGRAM: _Histogram,
 }
+_LONGEST_F32_SUM = 4096
 _ACROSS_ROWS: dict[OpKind, type[Sink]] = {ops.REDUCE: ColumnReduction, ops.SCAN: ColumnScan}
 
 
 def make_sink(frame: Frame, op: Operation) -> Sink:
-    is_across = op.kind in _ACROSS_ROWS and op.attrs["axis"] != vector_axis(op.operands[0].type)
-    return (_ACROSS_ROWS if is_across else _SINKS)[op.kind](frame, op)
+    type = op.operands[0].type
+    if op.kind in _ACROSS_ROWS and op.attrs["axis"] != vector_axis(type):
+        return _ACROSS_ROWS[op.kind](frame, op)
+    if op.kind is ops.REDUCE and type.element is F32 and type.shape[op.attrs["axis"]] > _LONGEST_F32_SUM:
+        plain = plain_operation(op.attrs["combine"])
+        if plain and plain.kind is ops.ADD:
+            return LongSum(frame, op)
+    return _SINKS[op.kind](frame, op)
