@@ -5,12 +5,21 @@ import triton.language as tl
 
 
 @triton.jit
-def scale_shift_relu(x_ptr, scale_ptr, shift_ptr, skip_ptr, out_ptr, n, BLOCK: tl.constexpr):
-    """The end of a residual block, in the inputs' own precision."""
+def add_leaky_relu(x_ptr, y_ptr, out_ptr, n, BLOCK: tl.constexpr):
     offs = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     live = offs < n
-    x = tl.load(x_ptr + offs, mask=live) * tl.load(scale_ptr + offs, mask=live) + tl.load(shift_ptr + offs, mask=live)
-    tl.store(out_ptr + offs, tl.maximum(x, x * 0.01) + tl.load(skip_ptr + offs, mask=live), mask=live)
+    x = tl.load(x_ptr + offs, mask=live) + tl.load(y_ptr + offs, mask=live)
+    tl.store(out_ptr + offs, tl.where(x > 0, x, x * 0.01), mask=live)
+
+
+@triton.jit
+def weighted_sum(x_ptr, y_ptr, out_ptr, n, terms, BLOCK: tl.constexpr):
+    """Rows of x, weighted by y, in the inputs' own precision."""
+    offs = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    total = tl.zeros((BLOCK,), x_ptr.dtype.element_ty)
+    for term in range(terms):
+        total += tl.load(x_ptr + term * n + offs, mask=offs < n) * tl.load(y_ptr + term)
+    tl.store(out_ptr + offs, total, mask=offs < n)
 
 
 @triton.jit
@@ -29,19 +38,6 @@ def smooth_rows(x_ptr, out_ptr, rows, WIDTH: tl.constexpr):
         for i in tl.static_range(WIDTH):
             at = x_ptr + start + i
             tl.store(out_ptr + start + i, 0.25 * tl.load(at) + 0.5 * tl.load(at + 1) + 0.25 * tl.load(at + 2))
-
-
-@triton.jit
-def adam(p_ptr, g_ptr, m_ptr, v_ptr, n, rate, BLOCK: tl.constexpr):
-    offs = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    live = offs < n
-    p, g = tl.load(p_ptr + offs, mask=live).to(tl.float32), tl.load(g_ptr + offs, mask=live).to(tl.float32)
-    m, v = tl.load(m_ptr + offs, mask=live).to(tl.float32), tl.load(v_ptr + offs, mask=live).to(tl.float32)
-    m = 0.9 * m + 0.1 * g
-    v = 0.999 * v + 0.001 * g * g
-    tl.store(m_ptr + offs, m, mask=live)
-    tl.store(v_ptr + offs, v, mask=live)
-    tl.store(p_ptr + offs, p - rate * m / (tl.sqrt(v) + 1e-8), mask=live)
 
 
 @triton.jit

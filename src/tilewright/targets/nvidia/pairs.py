@@ -63,10 +63,15 @@ def _asm(b: Builder, text: str, *operands: Value) -> Value:
     return b.value(ops.ASM, operands, U32, text=text, constraints="=r,r,r", pure=True)
 
 
+def _negated(b: Builder, pair: Value) -> Value:
+    """ptxas folds the negation of each bf16 into the instruction that uses it, but not that of a pair."""
+    text = "{ .reg .b16 l, h; mov.b32 {l, h}, $1; neg.bf16 l, l; neg.bf16 h, h; mov.b32 $0, {l, h}; }"
+    return b.value(ops.ASM, [pair], pair.type, text=text, constraints="=r,r", pure=True)
+
+
 def _fused_difference(b: Builder, left: Value, right: Value) -> Value | None:
-    """LLVM fuses a product into a difference of single bf16 numbers, but not of pairs."""
     if (product := made_by(left, ops.MUL)) and len(left.uses) == 1:
-        return b.fma(product.operands[0], product.operands[1], b.unary(ops.NEG, right))
+        return b.fma(product.operands[0], product.operands[1], _negated(b, right))
     if (product := made_by(right, ops.MUL)) and len(right.uses) == 1:
-        return b.fma(b.unary(ops.NEG, product.operands[0]), product.operands[1], left)
+        return b.fma(_negated(b, product.operands[0]), product.operands[1], left)
     return None
