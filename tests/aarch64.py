@@ -1,9 +1,10 @@
-"""Runs a kernel's aarch64 object file under qemu-user, with no C compiler, linker or C library.
+"""Runs a kernel's aarch64 object file under qemu-user, with no C compiler or linker.
 
 The program is the object, linked here; a copy of the pages that the arrays lie in, with unmapped gaps between them;
 and a few instructions that call the kernel and then write those pages out.
 """
 
+import functools
 import shutil
 import struct
 import subprocess
@@ -11,6 +12,9 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+from tilewright.targets.llvm import machine
+
+ARM = machine.Processor("aarch64-unknown-linux-gnu", "generic", "+neon")
 QEMU = shutil.which("qemu-aarch64") or shutil.which("qemu-aarch64-static")
 PAGE = 1 << 12
 GAP = 1 << 16  # the largest page of any host
@@ -20,6 +24,28 @@ DATA = 1 << 28  # the lowest address that is free for the caller's memory
 _RELA, _NOBITS, _SYMTAB, _ALLOCATED = 4, 8, 2, 2
 _WRITE, _EXIT = 64, 93
 _CALL_X9, _SYSTEM_CALL, _X0_TO_X19, _X19_TO_X0 = 0xD63F0120, 0xD4000001, 0xAA0003F3, 0xAA1303E0
+
+_FILLING = """
+define ptr @{name}(ptr %to, {source} %from, i64 %size) {{
+start:
+  br label %test
+test:
+  %at = phi i64 [0, %start], [%next, %body]
+  %more = icmp ult i64 %at, %size
+  br i1 %more, label %body, label %done
+body:
+  {read}
+  %place = getelementptr i8, ptr %to, i64 %at
+  store i8 %byte, ptr %place
+  %next = add i64 %at, 1
+  br label %test
+done:
+  ret ptr %to
+}}"""
+_C_LIBRARY = {
+    "memset": ("i32", "%byte = trunc i32 %from to i8"),
+    "memcpy": ("ptr", "%source = getelementptr i8, ptr %from, i64 %at\n  %byte = load i8, ptr %source"),
+}
 
 
 class _Section(NamedTuple):
@@ -53,15 +79,22 @@ _RELOCATIONS = {
 }
 
 
-def _link(binary):
-    """The object's image at `_CODE`, and the addresses of its symbols. The C library's lead to an illegal word."""
+@functools.cache
+def _c_library():
+    """Any other function of it leads to the illegal word that the image starts with."""
+    text = "".join(_FILLING.format(name=name, source=type, read=read) for name, (type, read) in _C_LIBRARY.items())
+    return _link(bytes(machine.target_machine(ARM).emit_object(machine.parse(text))), bytes(4), {})
+
+
+def _link(binary, image, known):
+    """An image at `_CODE` with the object added, and the addresses of the object's symbols."""
     (table,), (count,) = struct.unpack_from("<Q", binary, 40), struct.unpack_from("<H", binary, 60)
     sections = [_Section(*struct.unpack_from("<IIQQQQIIQQ", binary, table + 64 * k)) for k in range(count)]
 
     def contents(section):
         return bytes(section.size) if section.kind == _NOBITS else binary[section.offset :][: section.size]
 
-    image, starts = bytearray(4), {}
+    image, starts = bytearray(image), {}
     for index, section in enumerate(sections):
         if section.flags & _ALLOCATED:
             image += bytes(-len(image) % max(section.alignment, 1))
@@ -69,10 +102,10 @@ def _link(binary):
             image += contents(section)
     (symbol_table,) = (section for section in sections if section.kind == _SYMTAB)
     names = contents(sections[symbol_table.link])
-    symbols = [
-        (names[name:].partition(b"\0")[0].decode(), _CODE + starts[home] + offset if home in starts else _CODE)
-        for name, _, _, home, offset, _ in struct.iter_unpack("<IBBHQQ", contents(symbol_table))
-    ]
+    symbols = []
+    for start, _, _, home, offset, _ in struct.iter_unpack("<IBBHQQ", contents(symbol_table)):
+        name = names[start:].partition(b"\0")[0].decode()
+        symbols.append((name, _CODE + starts[home] + offset if home in starts else known.get(name, _CODE)))
     for section in sections:
         if section.kind == _RELA and section.info in starts:
             for offset, kind, symbol, addend in struct.iter_unpack("<QIIq", contents(section)):
@@ -109,7 +142,7 @@ def call(binary, function, arguments, memory):
 
     Gives the low byte of the result, or minus the number of the signal that killed it.
     """
-    image, symbols = _link(binary)
+    image, symbols = _link(binary, *_c_library())
     words = _set(x9=symbols[function], **{f"x{k}": argument for k, argument in enumerate(arguments)})
     words += [_CALL_X9, _X0_TO_X19]
     for address, contents in memory.items():

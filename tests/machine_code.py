@@ -26,7 +26,6 @@ from tilewright.targets.cpu import unit as units
 from tilewright.targets.cpu.target import CpuTarget
 from tilewright.targets.llvm.machine import Processor, host_processor
 
-ARM = Processor("aarch64-unknown-linux-gnu", "generic", "+neon")
 _IS_X86 = platform.machine() == "x86_64"
 
 # No emulator has AVX-512, but LLVM can give its widths and register blocks to the host.
@@ -34,11 +33,12 @@ MACHINES = {
     "avx2": CpuTarget(unit=units.AVX2),
     "avx512": CpuTarget(unit=units.AVX512),
     "sse2": CpuTarget(Processor(host_processor().triple, "x86-64", "")) if _IS_X86 else CpuTarget(unit=units.GENERIC),
-    "neon": CpuTarget(ARM),
+    "neon": CpuTarget(aarch64.ARM),
 }
 
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 _POISON = 0xFF  # a NaN of every float type
+_DRIVERS = {}  # kernels keep their compilations by driver
 
 
 def machine(name):
@@ -71,12 +71,12 @@ def execute(target, build, parameter_types, grid, arguments):
     def slots(arguments):
         return struct.pack("3q", *grid) + pack_slots(parameter_types, arguments)
 
-    if target.processor is ARM:
+    if target.processor is aarch64.ARM:
         status = _emulate(build.binary, slots, [_described(scratch), *arguments], math.prod(grid))
     else:
         library = Library(build.binary, [abi.ENTRY], {})
         status = _ENTRY(library[abi.ENTRY])(slots(arguments), scratch.ctypes.data, 0, math.prod(grid))
-    assert status == 0
+    assert status == 0, f"the kernel ended with status {status}"
 
 
 def _emulate(binary, slots, arguments, programs):
@@ -115,9 +115,6 @@ def send_launches_to(target, monkeypatch):
     driver.target, driver.load = target, load
     monkeypatch.setenv("TILEWRIGHT_TARGET", "other")  # which the native launcher has no plans for
     monkeypatch.setattr(jit, "driver_for", lambda *_: driver)
-
-
-_DRIVERS = {}  # kernels keep their compilations by driver
 
 
 def native_outputs(module, arguments, grid=(1,), unit=None, target=None):
