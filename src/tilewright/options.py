@@ -13,6 +13,7 @@ class Options(NamedTuple):
     num_ctas: int = 1
     maxnreg: int | None = None
     enable_fp_fusion: bool = True
+    default_dot_input_precision: str = "tf32"  # for a `dot` of fp32 that names none
     debug: bool = False  # whether `device_assert` is compiled in
     sanitize: bool = False
     disabled_passes: tuple[str, ...] = ()

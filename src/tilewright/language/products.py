@@ -7,7 +7,7 @@ from typing import Any
 from tilewright.errors import CompilationError
 from tilewright.ir import ops
 from tilewright.language.arithmetic import where
-from tilewright.language.context import builder
+from tilewright.language.context import builder, compilation
 from tilewright.language.dtypes import (
     bfloat16,
     dtype,
@@ -57,7 +57,8 @@ def dot(
         raise CompilationError(f"this product needs an accumulator of type {type}{list(shape)}, not {describe(acc)}")
     if input_precision is not None and allow_tf32 is not None:
         raise CompilationError("dot takes input_precision or allow_tf32, not both")
-    named = input_precision or ("tf32" if allow_tf32 is None or allow_tf32 else "ieee")
+    usual = compilation().options.default_dot_input_precision
+    named = input_precision or (usual if allow_tf32 is None else "tf32" if allow_tf32 else "ieee")
     precision = _PRECISIONS[one_of(str(named).lower(), tuple(_PRECISIONS), "input_precision")]
     operands = [reshape(x, -1, *x.shape[-2:]) if x.ndim > 3 else x for x in (a, b, acc)]
     attrs = {"precision": precision} if a.dtype.is_fp32() else {}
