@@ -185,6 +185,8 @@ def test_a_bad_environment_variable(monkeypatch, name, value):
 @on_host
 @pytest.mark.parametrize("wrap", [np.asarray, Producer])
 def test_a_read_only_array_is_read_but_never_written(target, wrap):
+    if wrap is Producer and np.lib.NumpyVersion(np.__version__) < "2.1.0":
+        pytest.skip("this NumPy cannot export read-only arrays")
     frozen, out = np.frombuffer(bytes(range(16)), np.uint8), np.zeros(16, np.uint8)
     for _ in range(3):
         copy[(1,)](wrap(frozen), out, 16)
@@ -249,3 +251,27 @@ def test_the_compiled_kernel_has_its_stages_and_launches_again():
 def test_repr_names_each_specialisation():
     named = tilewright.jit(copy.fn, repr=lambda spec: f"{spec.signature['out']} {spec.signature['n']} {spec.constants}")
     assert named.warmup(np.zeros(1), np.zeros(1, np.float16), 2**40).name == "*fp16 i64 {'stride': 1, 'BLOCK': 16}"
+
+
+def test_a_parameter_may_have_the_name_of_an_option():
+    @tilewright.jit
+    def namesake(debug, sanitize):
+        tl.store(debug, sanitize)
+
+    out = np.zeros(2, np.int32)
+    options = namesake[(1,)](debug=out, sanitize=5).compilation.options
+    assert out[0] == 5 and not options.sanitize and not options.debug
+
+
+def test_tritons_variables_set_defaults(monkeypatch):
+    @tilewright.jit
+    def square(x):
+        pointers = x + tl.arange(0, 16).reshape(4, 4)
+        tl.store(pointers, tl.dot(tl.load(pointers), tl.load(pointers)))
+
+    monkeypatch.setenv("TILEWRIGHT_TARGET", "interpret")
+    assert "tf32" in square.warmup(np.dtype(np.float32)).asm["tile"]
+    monkeypatch.setenv("TRITON_F32_DEFAULT", "ieee")
+    monkeypatch.setenv("TRITON_DEFAULT_FP_FUSION", "0")
+    kernel = square.warmup(np.dtype(np.float32))
+    assert "tf32" not in kernel.asm["tile"] and not kernel.metadata.enable_fp_fusion

@@ -135,6 +135,7 @@ class CompiledKernel:
         """Launch with this kernel's options. Its constexprs may be given again or left out."""
         function: Any = self.compilation.function
         specs = self.compilation.arguments
+        options = {name: value for name, value in self.compilation.options._asdict().items() if name not in specs}
 
         def launch(*args: Any) -> CompiledKernel:
             is_whole = len(args) == len(function.params)
@@ -142,9 +143,7 @@ class CompiledKernel:
             if len(args) > len(names):
                 raise LaunchError(f"{self.name} takes {len(names)} run-time arguments, but {len(args)} were given")
             constants = {name: spec.value for name, spec in specs.items() if isinstance(spec, Static)}
-            return function[grid](
-                **self.compilation.options._asdict() | constants | dict(zip(names, args, strict=False))
-            )
+            return function[grid](**options | constants | dict(zip(names, args, strict=False)))
 
         return launch
 

@@ -18,7 +18,7 @@ from tilewright.runtime.drivers import default_device, driver_for
 from tilewright.runtime.grid import check_grid
 from tilewright.runtime.launchable import Layer, T
 from tilewright.runtime.route import Route
-from tilewright.runtime.settings import OPTION_NAMES, choose_options, current_settings
+from tilewright.runtime.settings import READABLE_OPTIONS, choose_options, current_settings
 
 MOST_SPECIALIZATIONS = 512  # that one kernel keeps loaded
 
@@ -91,7 +91,7 @@ class JITFunction(KernelFunction, Layer[T]):
             arguments = Arguments(self.params, bound)
             driver = driver_for(arguments.device() or default_device(settings.target), settings.target)
             specs = arguments.specialize(driver.facts)
-            given = {name: value for name, value in kwargs.items() if name in OPTION_NAMES}
+            given = {name: value for name, value in kwargs.items() if name not in bound or name in READABLE_OPTIONS}
             given.setdefault("debug", self.debug)
             options = choose_options(settings.options, given, driver.target.ignored_options)
         except LaunchError as error:

@@ -16,7 +16,7 @@ from tilewright.options import Options
 MOST_THREADS = 1024
 
 
-def _is_on(text: str) -> bool:
+def is_on(text: str) -> bool:
     return text.lower() in ("1", "true", "on", "yes")
 
 
@@ -26,11 +26,13 @@ def _names(text: str) -> tuple[str, ...]:
 
 # Variables that give a field of `Options` its default.
 _OPTION_VARIABLES: dict[str, tuple[str, Callable[[str], Any]]] = {
-    "TRITON_DEBUG": ("debug", _is_on),
-    "TILEWRIGHT_DEBUG": ("debug", _is_on),
-    "TILEWRIGHT_SANITIZE": ("sanitize", _is_on),
+    "TRITON_DEBUG": ("debug", is_on),
+    "TRITON_DEFAULT_FP_FUSION": ("enable_fp_fusion", is_on),
+    "TRITON_F32_DEFAULT": ("default_dot_input_precision", str),
+    "TILEWRIGHT_DEBUG": ("debug", is_on),
+    "TILEWRIGHT_SANITIZE": ("sanitize", is_on),
     "TILEWRIGHT_DISABLE_PASSES": ("disabled_passes", _names),
-    "TILEWRIGHT_HOPPER": ("hopper", _is_on),
+    "TILEWRIGHT_HOPPER": ("hopper", is_on),
     "TILEWRIGHT_ON_SPILL": ("on_spill", str),
 }
 _VARIABLES = ("TILEWRIGHT_TARGET", "TILEWRIGHT_NUM_THREADS", *_OPTION_VARIABLES)
@@ -42,6 +44,8 @@ _FOREIGN_OPTIONS = frozenset({
     "reg_inc_consumer", "sanitize_overflow", "waves_per_eu",
 })  # fmt: skip
 OPTION_NAMES = frozenset(Options._fields) | _FOREIGN_OPTIONS
+# A keyword that names a parameter is only that, unless it is one of these, which kernels declare in order to read.
+READABLE_OPTIONS = frozenset({"num_warps", "num_stages", "num_ctas", "maxnreg"})
 
 # The dictionary behind `os.environ`: twenty times as quick to read, and the native launcher can watch it.
 ENVIRONMENT: dict[Any, Any] = os.environ._data  # type: ignore[attr-defined]

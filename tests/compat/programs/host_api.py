@@ -86,6 +86,13 @@ def check_inductor_for_a_gpu_is_refused():
         triton.compiler.compiler.make_backend(None)
 
 
+def check_knobs():
+    with triton.knobs.runtime.scope():
+        triton.knobs.runtime.debug = True
+        assert count.fn.warmup(np.zeros(4), 0, 4).metadata.debug
+    assert not triton.knobs.runtime.debug and not count.fn.warmup(np.zeros(4), 0, 4).metadata.debug
+
+
 def check_file_cache():
     manager = triton.runtime.cache.get_cache_manager("00ff")
     path = manager.put("text", "note")

@@ -33,7 +33,7 @@ from tilewright.runtime.drivers import NativeEntry
 from tilewright.runtime.grid import check_grid
 from tilewright.runtime.native.build import fill, native_library
 from tilewright.runtime.route import CELL, ITEM, Route, Watch
-from tilewright.runtime.settings import ENVIRONMENT, ENVIRONMENT_KEYS, OPTION_NAMES, current_settings
+from tilewright.runtime.settings import ENVIRONMENT, ENVIRONMENT_KEYS, OPTION_NAMES, READABLE_OPTIONS, current_settings
 from tilewright.runtime.slots import pack_slots
 from tilewright.targets.cpu.abi import FAULT_SLOTS, GRID_SLOTS
 
@@ -88,7 +88,8 @@ class Launcher:
         self.keyed, self.facts = frozenset(keyed), facts
         self._params = {param.name: param for param in params}
         self._plans: dict[bytes, tuple[Any, ...]] = {}
-        is_constant = dict.fromkeys(OPTION_NAMES, True) | {p.name: p.is_constexpr or p.name in keyed for p in params}
+        is_constant = dict.fromkeys(OPTION_NAMES, True)
+        is_constant |= {p.name: p.is_constexpr or p.name in keyed or p.name in READABLE_OPTIONS for p in params}
         roles = {name: 2 * number + flag for number, (name, flag) in enumerate(is_constant.items(), 1)}
         names = _addresses(self._params)
         flags = ctypes.create_string_buffer(bytes(is_constant[name] for name in self._params))
