@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TypeVar
 
 from tilewright.ir.graph import Operation
@@ -35,25 +34,29 @@ def record(cls: _Class) -> _Class:
     return cls
 
 
-@dataclass(frozen=True, eq=False)
 class OpKind:
     """Declaring a kind registers it. Counts of None mean any number; effects left unstated are all of them."""
 
-    name: str
-    operands: int | None
-    results: int | None
-    rule: Rule
-    effects: Effect | Callable[[Operation], Effect] = Effect.ALL
-    attrs: tuple[str, ...] = ()
-    optional_attrs: tuple[str, ...] = ()
-    successors: int | None = 0
-    is_terminator: bool = False
-    is_elementwise: bool = False  # each result element depends only on the operands' elements at its own index
-    is_commutative: bool = False
-
-    def __post_init__(self) -> None:
-        if KINDS.setdefault(self.name, self) is not self:
-            raise ValueError(f"the operation {self.name!r} is declared twice")
+    def __init__(
+        self,
+        name: str,
+        operands: int | None,
+        results: int | None,
+        rule: Rule,
+        effects: Effect | Callable[[Operation], Effect] = Effect.ALL,
+        attrs: tuple[str, ...] = (),
+        optional_attrs: tuple[str, ...] = (),
+        successors: int | None = 0,
+        is_terminator: bool = False,
+        is_elementwise: bool = False,  # each result element depends only on the operands' elements at its own index
+        is_commutative: bool = False,
+    ) -> None:
+        self.name, self.rule, self.effects = name, rule, effects
+        self.operands, self.results, self.successors = operands, results, successors
+        self.attrs, self.optional_attrs = attrs, optional_attrs
+        self.is_terminator, self.is_elementwise, self.is_commutative = is_terminator, is_elementwise, is_commutative
+        if KINDS.setdefault(name, self) is not self:
+            raise ValueError(f"the operation {name!r} is declared twice")
 
     def effects_of(self, op: Operation) -> Effect:
         return self.effects if isinstance(self.effects, Effect) else self.effects(op)

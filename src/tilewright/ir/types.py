@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 
@@ -16,60 +15,34 @@ class _Interned(type):
         instance = cls._instances.get(args)
         if instance is None:
             made = super().__call__(*args)
-            # Keyed again by every field, so that leaving out a default gives the same instance.
-            instance = cls._instances[args] = cls._instances.setdefault(made.__reduce__()[1], made)
+            # Keyed again by every argument, so that leaving out a default gives the same instance.
+            instance = cls._instances[args] = cls._instances.setdefault(made.arguments, made)
         return instance
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Type(metaclass=_Interned):
-    """The predicates of a tile or vector type speak of its elements."""
+    """The predicates of a tile or vector type speak of its elements. Nothing may change a type once it is made."""
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return ()
-
-    @property
-    def element(self) -> Type:
-        return self
-
-    @property
-    def kind(self) -> str:
-        return "opaque"
-
-    @property
-    def bits(self) -> int:
-        return 0
+    def __init__(
+        self, arguments: tuple[Any, ...], kind: str, bits: int, shape: tuple[int, ...] = (), element: Type | None = None
+    ) -> None:
+        self.arguments = arguments  # of its class's constructor
+        self.kind = kind
+        self.bits = bits
+        self.shape = shape
+        self.element = element or self
+        self.size = math.prod(shape)  # how many elements a value holds
+        self.element_bytes = (bits + 7) // 8
+        self.is_float = kind == "float"
+        self.is_integer = kind in ("signed", "unsigned")  # booleans too: they are unsigned integers of one bit
+        self.is_signed = kind == "signed"
+        self.is_pointer = kind == "pointer"
 
     @property
     def pointee(self) -> Type:
-        raise TypeError(f"{self} is not a pointer")
-
-    @property
-    def size(self) -> int:
-        """How many elements a value holds."""
-        return math.prod(self.shape)
-
-    @property
-    def element_bytes(self) -> int:
-        return (self.bits + 7) // 8
-
-    @property
-    def is_float(self) -> bool:
-        return self.kind == "float"
-
-    @property
-    def is_integer(self) -> bool:
-        """True for booleans too: they are unsigned integers of one bit."""
-        return self.kind in ("signed", "unsigned")
-
-    @property
-    def is_signed(self) -> bool:
-        return self.kind == "signed"
-
-    @property
-    def is_pointer(self) -> bool:
-        return self.kind == "pointer"
+        if not isinstance(self.element, PointerType):
+            raise TypeError(f"{self} is not a pointer")
+        return self.element.arguments[0]
 
     def with_element(self, element: Type) -> Type:
         """The type of the same shape that holds `element`."""
@@ -79,99 +52,58 @@ class Type(metaclass=_Interned):
         return str(self)
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
-        return type(self), tuple(getattr(self, field.name) for field in fields(self))
+        return type(self), self.arguments
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class ScalarType(Type):
-    name: str
-    _kind: Literal["signed", "unsigned", "float"]
-    _bits: int
-
-    @property
-    def kind(self) -> str:
-        return self._kind
-
-    @property
-    def bits(self) -> int:
-        return self._bits
+    def __init__(self, name: str, kind: Literal["signed", "unsigned", "float"], bits: int) -> None:
+        super().__init__((name, kind, bits), kind, bits)
+        self.name = name
 
     def __str__(self) -> str:
         return self.name
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class PointerType(Type):
     """An address. The space is `global`, a GPU's `shared`, or `local` for a thread's stack."""
 
-    _pointee: Type
-    space: str = "global"
-
-    @property
-    def kind(self) -> str:
-        return "pointer"
-
-    @property
-    def bits(self) -> int:
-        return 32 if self.space == "shared" else 64
-
-    @property
-    def pointee(self) -> Type:
-        return self._pointee
+    def __init__(self, pointee: Type, space: str = "global") -> None:
+        super().__init__((pointee, space), "pointer", 32 if space == "shared" else 64)
+        self.space = space
 
     def __str__(self) -> str:
-        return f"ptr<{self._pointee}>" if self.space == "global" else f"ptr<{self._pointee}, {self.space}>"
+        return f"ptr<{self.pointee}>" if self.space == "global" else f"ptr<{self.pointee}, {self.space}>"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class _Shaped(Type):
-    _shape: tuple[int, ...]
-    _element: Type
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self._shape
-
-    @property
-    def element(self) -> Type:
-        return self._element
-
-    @property
-    def kind(self) -> str:
-        return self._element.kind
-
-    @property
-    def bits(self) -> int:
-        return self._element.bits
-
-    @property
-    def pointee(self) -> Type:
-        return self._element.pointee
+    def __init__(self, shape: tuple[int, ...], element: Type) -> None:
+        super().__init__((shape, element), element.kind, element.bits, shape, element)
 
     def with_element(self, element: Type) -> Type:
-        return type(self)(self._shape, element)
+        return type(self)(self.shape, element)
 
 
 class TileType(_Shaped):
     """A whole tile, of rank one or more, in tile IR. Its sizes need not be powers of two."""
 
     def __str__(self) -> str:
-        return f"{self._element}[{', '.join(map(str, self._shape))}]"
+        return f"{self.element}[{', '.join(map(str, self.shape))}]"
 
 
 class VectorType(_Shaped):
     """A short vector that one thread holds, in lane IR. Its shape has one entry."""
 
     def __str__(self) -> str:
-        return f"<{self._shape[0]} x {self._element}>"
+        return f"<{self.shape[0]} x {self.element}>"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class OpaqueType(Type):
     """A value that only certain operations understand, such as a token or a shared buffer: `!name<parameters>`."""
 
-    name: str
-    parameters: tuple[Type | int | str, ...] = ()
+    def __init__(self, name: str, parameters: tuple[Type | int | str, ...] = ()) -> None:
+        super().__init__((name, parameters), "opaque", 0)
+        self.name = name
+        self.parameters = parameters
 
     def __str__(self) -> str:
         return f"!{self.name}<{', '.join(map(str, self.parameters))}>" if self.parameters else f"!{self.name}"

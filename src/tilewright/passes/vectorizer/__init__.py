@@ -13,9 +13,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from tilewright.ir import ops
-from tilewright.ir.graph import Block, Function
+from tilewright.ir.graph import Block, Function, Operation
 from tilewright.ir.match import made_by
-from tilewright.ir.values import Constant, literal
+from tilewright.ir.values import literal
 
 if TYPE_CHECKING:
     from tilewright.passes.runner import Runner
@@ -51,13 +51,25 @@ def vectorize(function: Function, costs: VectorCosts, runner: Runner | None = No
 
 
 def _may_hold_seeds(block: Block) -> bool:
+    """A quick look, which passes over the gathers, scatters and reductions that a CPU does lane by lane."""
     stores = 0
     for op in block.ops:
         if op.kind is ops.STORE:
-            stores += not op.all_operands[1].type.shape
+            stores += not op.all_operands[1].type.shape and not made_by(op.all_operands[0], ops.EXTRACT)
         elif op.kind is ops.INSERT:
-            if made_by(op.all_operands[0], ops.INSERT) or isinstance(op.all_operands[0], Constant):
+            load = made_by(op.all_operands[1], ops.LOAD)
+            is_gathered = load and made_by(load.all_operands[0], ops.EXTRACT)
+            if made_by(op.all_operands[0], ops.INSERT) and not is_gathered:
                 return True
-        elif op.kind is ops.EXTRACT and literal(op.all_operands[1]) == 1:
+        elif (
+            op.kind is ops.EXTRACT
+            and literal(op.all_operands[1]) == 1
+            and any(map(_keeps_lanes_apart, op.result.users))
+        ):
             return True
     return stores > 1
+
+
+def _keeps_lanes_apart(user: Operation) -> bool:
+    lanes = {literal(op.all_operands[1]) for value in user.all_operands if (op := made_by(value, ops.EXTRACT))}
+    return user.kind is ops.JUMP or (user.kind.is_elementwise and len(lanes) == 1)
