@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from tilewright.compiler import cache
 from tilewright.errors import CompilationError, InternalError, Location, TilewrightError
-from tilewright.ir.types import I1, I64, U8, U32, PointerType, Type
+from tilewright.ir.types import I1, I64, U8, U16, PointerType, Type
 from tilewright.language.dependencies import Dependencies
 from tilewright.language.signature import Descriptor, Dynamic, Spec, Static
 from tilewright.targets.base import Build, Target
@@ -57,7 +57,7 @@ class Compilation:
     def parameter_types(self) -> list[Type]:
         """The sanitizer adds two: see `debug.sanitizer.table`."""
         types = [PointerType(U8) if part.type is PointerType(I1) else part.type for _, part in self.parameters]
-        return [*types, PointerType(I64), PointerType(U32)] if self.options.sanitize else types
+        return [*types, PointerType(I64), PointerType(U16)] if self.options.sanitize else types
 
     @cached_property
     def key(self) -> str:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from tilewright.runtime.drivers import Driver, Program
 
 MOST_CELLS = 1 << 30  # races are not looked for in arrays past this many elements in all
-_MOST_CELLS_KEPT = 1 << 27
+_MOST_CELLS_KEPT = 1 << 28
 _ANYWHERE = range((1 << 63) - 1)
 
 
@@ -28,13 +28,16 @@ class _Cells(threading.local):
     """Fresh memory is slow to touch, so a thread's launches share theirs, each with tags above those of the last."""
 
     def __init__(self) -> None:
-        self._cells, self._next_tag = np.zeros(1, np.uint32), 1
+        self._cells, self._used, self._next_tag = np.zeros(1, np.uint16), 0, 1
 
     def take(self, count: int, programs: int) -> tuple[np.ndarray, int]:
         if count > _MOST_CELLS_KEPT:
-            return np.zeros(count, np.uint32), 1
-        if count > len(self._cells) or self._next_tag + programs >= 1 << 32:
-            self._cells, self._next_tag = np.zeros(max(count, 1), np.uint32), 1
+            return np.zeros(count, np.uint16), 1
+        if count > len(self._cells):
+            self._cells, self._used, self._next_tag = np.zeros(count, np.uint16), 0, 1
+        elif self._next_tag + programs > table.TAGS:
+            self._cells[: self._used], self._used, self._next_tag = 0, 0, 1
+        self._used = max(self._used, count)
         self._next_tag += programs
         return self._cells, self._next_tag - programs
 
@@ -94,9 +97,10 @@ class SanitizedProgram:
         target = f"index {index} of `{name}`, which has size {count}" + (f" from index {first}" if first else "")
         access = f"the {check['access']} in {program} of {self._compilation.name}"
         if check["kind"] == "race":
-            other = tuple(map(int, np.unravel_index(detail, grid, order="F")))
+            ids = tuple(map(int, np.unravel_index(detail, grid, order="F")))
+            other = f"program {ids}" if math.prod(grid) <= table.TAGS else "another program"
             hint = "give each program its own elements, or use an atomic"
-            return KernelError(f"race: {access} writes {target}, and so did program {other}", location, hint)
+            return KernelError(f"race: {access} writes {target}, and so did {other}", location, hint)
         if detail != address:
             wrapped = (detail - array.address) // size
             hint = "compute the offset in 64 bits, as in `tl.program_id(0).to(tl.int64) * stride`"

@@ -10,7 +10,7 @@ from tilewright.ir.builder import Builder
 from tilewright.ir.graph import Function, Module, Operation
 from tilewright.ir.kinds import Effect, OpKind
 from tilewright.ir.rules import anything
-from tilewright.ir.types import I1, I32, I64, U32, PointerType, Type, integer_range, tile_of
+from tilewright.ir.types import I1, I32, I64, U16, PointerType, Type, integer_range, tile_of
 from tilewright.ir.values import Constant, Value
 
 # Holds its operands, and its place among the effects, while passes run. It becomes a branch only after them.
@@ -30,7 +30,7 @@ class Faults:
         self._combiners: dict[tuple[OpKind, Type], Function] = {}
         self._read: dict[int, Value] = {}
         self.table = module.kernel.entry.add_argument(PointerType(I64), "sanitizer_table")
-        self.cells = module.kernel.entry.add_argument(PointerType(U32), "sanitizer_cells")
+        self.cells = module.kernel.entry.add_argument(PointerType(U16), "sanitizer_cells")
         self.table.facts["disjoint"] = self.cells.facts["disjoint"] = True
 
     def fold(self, builder: Builder, kind: OpKind, value: Value) -> Value:
@@ -47,7 +47,7 @@ class Faults:
         return value
 
     def any(self, builder: Builder, flags: Value) -> Value:
-        return builder.ne(self.fold(builder, ops.MAX, builder.cast(flags, I32)), 0) if flags.type.shape else flags
+        return builder.ne(self.fold(builder, ops.OR, builder.cast(flags, I32)), 0) if flags.type.shape else flags
 
     def stop_if(self, builder: Builder, bad: Value, kind: str, op: Operation, *details: Value) -> None:
         """Stop if any element is `bad`. The details reported are those of the element whose first detail is least."""

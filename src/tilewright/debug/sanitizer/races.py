@@ -11,7 +11,7 @@ from tilewright.ir.cfg import walk_ops
 from tilewright.ir.fold import MOVES
 from tilewright.ir.graph import Block, Function, Operation
 from tilewright.ir.match import made_by
-from tilewright.ir.types import I32, I64, U32
+from tilewright.ir.types import I32, I64, U16, U32
 from tilewright.ir.values import Constant, Value
 
 
@@ -52,8 +52,8 @@ def check_races(function: Function, stores: list[Operation], shadows: Shadows, f
     for axis in (1, 0):
         size, position = (start.value(kind, (), I32, axis=axis) for kind in (ops.NUM_PROGRAMS, ops.PROGRAM_ID))
         number = start.add(start.mul(number, size), position)
-    first_tag = start.cast(faults.read(table.FIRST_TAG), U32)
-    tag = start.add(first_tag, start.cast(number, U32))
+    first_tag = start.cast(faults.read(table.FIRST_TAG), U16)
+    tag = start.add(first_tag, start.cast(start.rem(start.cast(number, U32), table.TAGS), U16))
     for store in stores:
         pointer = store.operands[0]
         origin = shadows.only_origin(pointer)
@@ -80,8 +80,13 @@ def _check_store(store: Operation, origin: int, first_tag: Value, tag: Value, fa
     def check() -> None:
         cells = cells_of(pointer)
         old, mine, first = b.load(cells, mask), b.splat(tag, cells.type), b.splat(first_tag, cells.type)
-        clashes = b.and_(b.ge(old, first), b.ne(old, mine))
-        faults.stop_if(b, clashes, "race", store, pointer, Constant(I64, origin), b.sub(old, first))
+
+        def report() -> None:
+            again = b.load(cells, mask)
+            clashes = b.and_(b.ge(again, first), b.ne(again, mine))
+            faults.stop_if(b, clashes, "race", store, pointer, Constant(I64, origin), b.sub(again, first))
+
+        b.choose(b.ge(faults.fold(b, ops.MAX, old), first_tag), report, likely=False)
         b.store(cells, mine, mask)
 
     b.choose(b.ne(shift, 0), check)
