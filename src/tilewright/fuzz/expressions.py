@@ -41,6 +41,7 @@ Production = Callable[[State, Dtype, Shape, int], Expression | None]
 
 
 def expression(state: State, dtype: Dtype, shape: Shape, depth: int) -> Expression:
+    state.largest_tile = max(state.largest_tile, math.prod(shape))
     while True:
         production = state.weighted(_LEAVES if depth <= 0 or state.chance(0.15) else _PRODUCTIONS)
         if made := production(state, dtype, shape, depth - 1):

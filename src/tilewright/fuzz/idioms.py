@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from tilewright.fuzz.addresses import along, axis_mask, corner
 from tilewright.fuzz.effects import (
     publish,
@@ -107,6 +109,7 @@ def attention_loop(state: State) -> None:
 def _tile_sizes(state: State) -> list[int]:
     sizes = [state.pick(min(state.size(), 64), 16, 32, 64, 64) for _ in range(3)]
     state.sizes += sizes[:2]
+    state.largest_tile = max(state.largest_tile, math.prod(sizes) // min(sizes) // 2)
     return sizes
 
 

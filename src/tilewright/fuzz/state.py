@@ -93,6 +93,7 @@ class State:
         self.programs = math.prod(self.grid)
         self.reuse = self.pick(0.5, 0.7, 0.95)  # how often an access takes the offsets and mask of an earlier one
         self.has_tiles = True
+        self.largest_tile = 1
         self._tastes: dict[object, float] = {}
         self.fuses = self.chance(0.8)
         odd = rng.choice([0, 0, 0.4, 0.8])

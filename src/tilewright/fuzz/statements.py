@@ -30,7 +30,9 @@ def generate(seed: int) -> Case:
     _fill(state, state.pick(0, 0, 1, 1, 1, 1, 2, 2, 3, 5))
     arrays, moves = state.arrays()
     first = Statement(f"pid = {_PROGRAM_NUMBER if len(state.grid) > 1 else 'tl.program_id(0)'}")
-    options = {"num_warps": state.pick(1, 2, 4, 4, 8), "num_stages": state.pick(1, 2, 3, 3, 4)}
+    # Compiling for a GPU takes time in proportion to the elements that each thread holds.
+    warps = state.pick(*(count for count in (1, 2, 4, 4, 8) if min(state.largest_tile, 4096) <= 512 * count))
+    options = {"num_warps": warps, "num_stages": state.pick(1, 2, 3, 3, 4)}
     options |= {} if state.fuses else {"enable_fp_fusion": False}
     return Case((first, *moves, *state.scope.statements), arrays, state.scalars, state.grid, options)
 

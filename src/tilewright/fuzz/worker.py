@@ -47,7 +47,10 @@ def _serve(connection: Connection, folder: Path) -> None:
     cache = folder / "cache"
     os.environ.update(TILEWRIGHT_CACHE_DIR=str(cache), TILEWRIGHT_VERIFY=os.environ.get("TILEWRIGHT_VERIFY", "1"))
     for number in itertools.count():
-        source, target = connection.recv()
+        try:
+            source, target = connection.recv()
+        except EOFError:
+            return
         path = folder / f"kernel{number}.py"
         path.write_text(source)
         connection.send(check(path, target))
