@@ -60,6 +60,7 @@ def test_a_missing_program(capsys):
     assert main(["run", "absent.py"]) == main(["run"]) == 1
     assert capsys.readouterr().err.splitlines() == [
         "tilewright run: there is no file absent.py",
+        "hint: name a module, such as pytest, after -m",
         "tilewright run: name a script, or a module after -m",
     ]
 

@@ -1,5 +1,6 @@
 """Autotuning."""
 
+import copy
 import io
 import pickle
 import sys
@@ -241,8 +242,30 @@ def test_kernels_pickle_by_name():
     for layer in (total, total.fn, total.fn.fn, increment):
         assert pickle.loads(pickle.dumps(layer)) is layer
     assert pickle.loads(pickle.dumps(BLOCKS)) == BLOCKS
-    with pytest.raises(pickle.PicklingError, match="increment"):
-        pickle.dumps(tilewright.jit(increment.fn))
+
+
+def plain(out, VALUE: tl.constexpr):
+    tl.store(out, VALUE)
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda kernel: pickle.loads(pickle.dumps(kernel))])
+def test_a_copy_is_a_kernel_of_its_own(duplicate):
+    inner = tilewright.jit(plain)
+    tuner, out = tilewright.autotune([Config({"VALUE": 1})], [])(inner), np.zeros(1, np.int32)
+    inner.src = inner.src.replace("out, VALUE)", "out, VALUE * 10)")
+    for _ in range(3):
+        tuner[(1,)](out)
+    other_tuner, other_inner = duplicate(tuner), duplicate(inner)
+    other_tuner.configs = [Config({"VALUE": 2})]
+    other_inner.src = other_inner.src.replace("10", "100")
+    for kernel, keywords, result in ((other_tuner, {}, 20), (other_inner, {"VALUE": 3}, 300), (tuner, {}, 10)):
+        kernel[(1,)](out, **keywords)
+        assert out[0] == result
+
+
+def test_an_array_is_no_key():
+    with pytest.raises(LaunchError, match="no arrays"):
+        run(tilewright.autotune(BLOCKS, ["out"])(increment))
 
 
 def test_do_bench():

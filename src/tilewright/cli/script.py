@@ -29,14 +29,14 @@ def run_script(arguments: argparse.Namespace) -> int:
     if not words:
         raise TilewrightError("name a script, or a module after -m")
     if not arguments.is_module and not os.path.exists(words[0]):
-        raise TilewrightError(f"there is no file {words[0]}")
+        raise TilewrightError(f"there is no file {words[0]}", hint="name a module, such as pytest, after -m")
     sys.argv = words
     if not sys.flags.safe_path:
         sys.path[0] = os.getcwd() if arguments.is_module else os.path.dirname(os.path.realpath(words[0]))
     install_as_triton()
     # Unlike `runpy.run_path`, this leaves the program as `__main__` afterwards, for its threads and exit handlers.
     module = ModuleType("__main__")
-    arguments.replaced_main, sys.modules["__main__"] = sys.modules["__main__"], module
+    sys.modules["__main__"] = module
     try:
         if arguments.is_module:
             runpy._run_module_as_main(words[0])  # type: ignore[attr-defined]

@@ -57,10 +57,10 @@ class _ActiveDriver:
         return int(getattr(self.get_device_interface().current_stream(device), "cuda_stream", 0))
 
     def get_active_torch_device(self) -> Any:
-        return _torch().device(str(default_device(current_settings().target)))
+        return pytorch().device(str(default_device(current_settings().target)))
 
     def get_device_interface(self) -> Any:
-        return getattr(_torch(), default_device(current_settings().target).kind)
+        return getattr(pytorch(), default_device(current_settings().target).kind)
 
     def get_benchmarker(self) -> Callable[..., Any]:
         from tilewright.testing import do_bench
@@ -68,7 +68,7 @@ class _ActiveDriver:
         return do_bench
 
 
-def _torch() -> Any:
+def pytorch() -> Any:
     """Only for callers who ask for PyTorch's own objects."""
     return __import__("torch")
 

@@ -17,7 +17,7 @@ from tilewright.targets.base import Build
 
 # Entries are spread over 256 folders, and each is trimmed to this on its own: 2 GiB in all.
 FOLDER_BYTES = 8 << 20
-_NOT_COMPILER = {"__pycache__", "cli", "compat", "runtime", "simulator"}
+_NOT_COMPILER = {"__pycache__", "cli", "fuzz", "simulator"}
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 

@@ -14,6 +14,7 @@ from tilewright.errors import LaunchError
 from tilewright.runtime.config import Config
 from tilewright.runtime.launchable import Wrapper
 from tilewright.runtime.route import ASSIGNMENT, Route
+from tilewright.runtime.settings import is_on
 from tilewright.runtime.timing import do_bench
 
 Hook = Callable[..., object]
@@ -51,8 +52,7 @@ class Autotuner(Wrapper):
         self.cache_results = cache_results
         self.reset_to_zero, self.restore_value = list(reset_to_zero or ()), list(restore_value or ())
         self.user_defined_pre_hook, self.user_defined_post_hook = pre_hook is not None, post_hook is not None
-        self.pre_hook: Hook = pre_hook or self._protect
-        self.post_hook: Hook = post_hook or self._undo
+        vars(self).update({name: hook for name, hook in (("pre_hook", pre_hook), ("post_hook", post_hook)) if hook})
         self.perf_model = (prune_configs_by or {}).get("perf_model")
         self.configs_top_k = (prune_configs_by or {}).get("top_k", 1.0)
         self.early_config_prune = (prune_configs_by or {}).get("early_config_prune")
@@ -67,7 +67,12 @@ class Autotuner(Wrapper):
         config = self.configs[0]
         if len(self.configs) > 1:
             key = self._key(self._named(args, kwargs))
-            config = self.cache.get(key) or self._choose(key, args, kwargs | launch)
+            try:
+                known = self.cache.get(key)
+            except TypeError as error:
+                message = f"the key {list(self.keys)} of {self.__name__}'s autotuner holds an {error}"
+                raise LaunchError(message, hint="name numbers, strings or tuples in it, and no arrays") from None
+            config = known or self._choose(key, args, kwargs | launch)
             route.keyed.update(self.keys)
             route.watch(vars(self), "cache")
             route.watch(self.cache, key)
@@ -145,17 +150,18 @@ class Autotuner(Wrapper):
             start = time.perf_counter()
             self.cache[key] = best = search(self, key, configs, args, kwargs)
             self.bench_time = time.perf_counter() - start
-        if "1" in (os.environ.get("TILEWRIGHT_PRINT_AUTOTUNING"), os.environ.get("TRITON_PRINT_AUTOTUNING")):
+        if any(is_on(os.environ.get(f"{prefix}_PRINT_AUTOTUNING", "")) for prefix in ("TILEWRIGHT", "TRITON")):
             print(f"{self.__name__}{key}: chose {best}, of {len(configs)}, in {self.bench_time:.2f} s")
         return best
 
-    def _protect(self, named: dict[str, Any], reset_only: bool = False) -> None:
+    def pre_hook(self, named: dict[str, Any], reset_only: bool = False) -> None:
+        """Before each trial, and with `reset_only` before the real launch. The user's hooks replace these two."""
         from tilewright.runtime.tuning.protection import snapshot, zero
 
         zero(map(named.get, self.reset_to_zero))
         self._restore = None if reset_only else snapshot(map(named.get, self.restore_value))
 
-    def _undo(self, named: dict[str, Any], exception: BaseException | None) -> None:
+    def post_hook(self, named: dict[str, Any], exception: BaseException | None) -> None:
         restore, self._restore = self._restore, None
         if restore:
             restore()

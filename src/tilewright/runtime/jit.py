@@ -59,6 +59,17 @@ class JITFunction(KernelFunction, Layer[T]):
             raise LaunchError(f"{self.__name__} is a kernel, which only other kernels can call", self.location, hint)
         return super().__call__(*args, **kwargs)
 
+    def _state(self) -> dict[str, Any]:
+        names = ("fn", "do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
+        rewritten = self.src if self.source.file != self._python.__code__.co_filename else None
+        return {**{name: getattr(self, name) for name in names}, "repr": self._namer, "src": rewritten}
+
+    def _revive(self, state: dict[str, Any]) -> None:
+        rewritten = state.pop("src")
+        JITFunction.__init__(self, **state)
+        if rewritten:
+            self.src = rewritten
+
     def _warm_up(self, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> CompiledKernel:
         kernel, _, _ = self._select(args, kwargs)
         if not is_deferring.get():

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import importlib
-import pickle
 import sys
 from collections.abc import Callable, Sequence
 from types import MethodType
@@ -31,21 +31,6 @@ class KernelInterface(Generic[T]):
         """Compile without launching. A dtype of NumPy or PyTorch may stand for an array."""
         return self.run(*map(Placeholder.for_dtype, args), grid=grid, warmup=True, **kwargs)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Pickled by name, as functions are."""
-        function = layers(self)[-1]
-        name = function.__module__, function.__qualname__
-        try:
-            depth = [layer is self for layer in layers(_find(*name))].index(True)
-        except (ImportError, AttributeError, ValueError):
-            raise pickle.PicklingError(
-                f"cannot pickle the kernel {'.'.join(name)}: that name does not lead to it"
-            ) from None
-        return _find, (*name, depth)
-
-    def __deepcopy__(self, memo: Any) -> KernelInterface[T]:
-        return self
-
 
 class Layer(KernelInterface[T]):
     """A kernel or a decorator of ours. Launches that start here are repeated in native code, down to the last layer."""
@@ -61,6 +46,30 @@ class Layer(KernelInterface[T]):
     def run(self, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> Any:
         """What `kernel[grid](...)` and `warmup` do."""
         return self._warm_up(grid, args, kwargs) if warmup else self._launch(grid, *args, **kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """By name, as a function is, if its function's name leads to it. Otherwise by value."""
+        function = layers(self)[-1]
+        name = function.__module__, function.__qualname__
+        try:
+            return _find, (*name, [layer is self for layer in layers(_find(*name))].index(True))
+        except (ImportError, AttributeError, ValueError):
+            return _rebuild, (type(self), self._state())
+
+    def __copy__(self) -> Any:
+        return _rebuild(type(self), self._state())
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return _rebuild(type(self), copy.deepcopy(self._state(), memo))
+
+    def _state(self) -> dict[str, Any]:
+        """The attributes that a copy needs."""
+        derived = ("_own_run", "_launch", "_launcher", "base_fn")
+        return {name: value for name, value in vars(self).items() if name not in derived}
+
+    def _revive(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start()
 
     def _start(self) -> None:
         self._own_run = MethodType(_RUN, self)
@@ -116,9 +125,12 @@ class Wrapper(Layer[Any]):
     def __init__(self, fn: Any, arg_names: Sequence[str]) -> None:
         self.fn = fn
         self.arg_names = list(arg_names)
-        self.base_fn = layers(fn)[-1]
         self.__name__, self.__doc__ = self.base_fn.__name__, self.base_fn.__doc__
         self._start()
+
+    @functools.cached_property
+    def base_fn(self) -> Any:
+        return layers(self.fn)[-1]
 
     def _complete(self, route: Route, args: tuple[Any, ...], kwargs: dict[str, Any], launch: dict[str, Any]) -> Any:
         """The keywords for the kernel inside. `launch` has `grid` and `warmup`."""
@@ -153,3 +165,9 @@ def layers(kernel: Any) -> list[Any]:
 
 def _find(module: str, qualified_name: str, depth: int = 0) -> Any:
     return layers(functools.reduce(getattr, qualified_name.split("."), importlib.import_module(module)))[depth]
+
+
+def _rebuild(kind: Any, state: dict[str, Any]) -> Any:
+    kernel = kind.__new__(kind)
+    kernel._revive(state)
+    return kernel

@@ -48,7 +48,9 @@ def _place_for(
     """Unless told to, a tuner that has the user's own hooks or timer keeps nothing: they expect to be called."""
     is_customised = tuner.user_defined_pre_hook or tuner.user_defined_post_hook or tuner.own_bench
     options, info = kernel.compilation.options, kernel.driver.info
-    if options.sanitize or not (not is_customised if tuner.cache_results is None else tuner.cache_results):
+    if options.sanitize or any(arrays_in(key)):
+        return None
+    if not (not is_customised if tuner.cache_results is None else tuner.cache_results):
         return None
     machine = f"{info.backend} {info.arch} x{info.processors}" + " hopper" * bool(options.hopper)
     scale = sum(len(array.extent()) for _, array in arrays_in(tuple(trials[0].named.values()))).bit_length() // 2
