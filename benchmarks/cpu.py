@@ -195,12 +195,15 @@ def main():
     device, rows = active_driver().info, {}
     machine = f"{device.arch}, {device.processors} threads, PyTorch {torch.__version__}"
     print(f"{machine}. Each ratio is that side's time over the first side's.")
+    if (load := os.getloadavg()[0]) > device.processors:
+        print(f"The load average is {load:.1f}. The peers' threads suffer most from that, so don't trust these ratios.")
     for case in arguments.cases:
         rows[str(case)] = MODES[arguments.mode][1](case, arguments)
         print_row(str(case), rows[str(case)])
     print_summary(rows)
     if arguments.json:
-        arguments.json.write_text(json.dumps({"machine": machine, arguments.mode: rows}, indent=1), encoding="utf-8")
+        results = {"machine": machine, "load_at_start": load, arguments.mode: rows}
+        arguments.json.write_text(json.dumps(results, indent=1), encoding="utf-8")
     if arguments.chart:
         from cpu_chart import draw
 

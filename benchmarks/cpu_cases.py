@@ -1,6 +1,7 @@
 """The sizes, types and block sizes at which the CPU benchmark runs the workloads."""
 
 import dataclasses
+import sys
 from typing import NamedTuple
 
 import torch
@@ -9,7 +10,8 @@ from gpu import load_workloads
 import tilewright
 import tilewright.language
 
-workloads = load_workloads(tilewright)  # not by the alias, which torch.compile would take for a GPU compiler
+# torch.compile imports the module by name, and should not find a `triton`, which it would take for a GPU's compiler.
+workloads = sys.modules["workloads"] = load_workloads(tilewright)
 
 ROW_ELEMENTS = 2048 * 3072
 ROW_WIDTHS = (64, 256, 1000, 4096, 16384, 50257, 131072)
