@@ -93,6 +93,20 @@ class Combiner:
             chunks = self(chunks, lane)
         return chunks
 
+    def fold_each(self, rows: Sequence[Chunks]) -> Chunks:
+        """Fold as many registers as one has lanes, into one lane each. Shuffles stay within 128 bits while they can."""
+        b, width = self._frame.b, len(rows)
+        quads = range(0, width, 4)
+        neighbours = [
+            [side * width + quad + k + odd for quad in quads for side in (0, 1) for k in (0, 2)] for odd in (0, 1)
+        ]
+        whole_quads = [[2 * quad + 4 * odd + k for quad in quads for k in range(4)] for odd in (0, 1)]
+        while len(rows) > 1:
+            halves = neighbours if 4 * len(rows) > width else whole_quads
+            pairs = [list(zip(first, second, strict=True)) for first, second in zip(rows[::2], rows[1::2], strict=True)]
+            rows = [self(*([b.shuffle(*pair, half) for pair in operands] for half in halves)) for operands in pairs]
+        return rows[0]
+
     def _callable(self) -> Function:
         source, helpers = self._function, self._frame.helpers
         if source not in helpers:

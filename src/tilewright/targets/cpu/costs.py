@@ -15,6 +15,8 @@ from tilewright.targets.cpu.steps import Nest, Single, Step, long_axes, squeeze,
 _DATA_BUDGET = 8
 _INDEX_BUDGET = 24
 _COSTLY = 100
+_UNROLLED_INSTRUCTIONS = 160
+_MOST_UNROLLED = 4
 # The processor fetches smaller tiles ahead by itself, and larger ones would push the present ones out of the cache.
 _PREFETCHED_BYTES = range(1 << 10, (256 << 10) + 1)
 
@@ -118,6 +120,16 @@ def assign_prefetches(steps: list[Step], addresses: Addresses) -> None:
 
 def instructions_in(nest: Nest) -> int:
     return sum(map(instructions_of, nest.touched)) + 2 * len(nest.sinks)
+
+
+def unrolling_of(nest: Nest) -> int:
+    """How many registers wide a nest's body is."""
+    return min(power_of_two_in(_UNROLLED_INSTRUCTIONS // max(instructions_in(nest), 1)), _MOST_UNROLLED)
+
+
+def power_of_two_in(number: int) -> int:
+    """The greatest that is no larger, and at least 1."""
+    return 1 << max(number, 1).bit_length() - 1
 
 
 def _is_worth_prefetching(pointer: Value, addresses: Addresses) -> bool:

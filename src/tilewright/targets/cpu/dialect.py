@@ -7,14 +7,14 @@ from tilewright.ir.graph import Function, Operation
 from tilewright.ir.match import made_by
 from tilewright.ir.types import F64
 from tilewright.ir.values import literal
-from tilewright.targets.cpu.ops import FENCE_STREAMS, TEXT, WIDE_CAS
+from tilewright.targets.cpu.ops import FENCE_STREAMS, TEXT, TRUNCATE, WIDE_CAS
 from tilewright.targets.llvm import arithmetic, memory
 from tilewright.targets.llvm.dialect import Dialect
 from tilewright.targets.llvm.writer import Writer
 
 
 def _divide(w: Writer, op: Operation) -> str:
-    """No processor divides vectors of integers, but doubles hold every 32-bit quotient exactly enough to truncate."""
+    """No processor divides vectors of integers, but doubles hold every 32-bit quotient closely enough to truncate."""
     dividend, divisor = op.operands
     type = dividend.type
     if not type.shape or type.is_float or not 1 < type.bits <= 32 or literal(divisor) is not None:
@@ -26,6 +26,11 @@ def _divide(w: Writer, op: Operation) -> str:
     if op.kind is ops.DIV:
         return quotient
     return w.value(f"sub {w.typed(dividend)}, {w.value(f'mul {integers} {quotient}, {safe}')}")
+
+
+def _truncate(w: Writer, op: Operation) -> str:
+    type = op.result.type
+    return w.value(f"fpto{'s' if type.is_signed else 'u'}i {w.typed(op.operands[0])} to {w.type(type)}")
 
 
 def _select(w: Writer, op: Operation) -> str:
@@ -65,6 +70,7 @@ class CpuDialect(Dialect):
         handlers = {
             ops.DIV: _divide,
             ops.REM: _divide,
+            TRUNCATE: _truncate,
             ops.STORE: _store,
             ops.SELECT: _select,
             FENCE_STREAMS: _fence_streams,

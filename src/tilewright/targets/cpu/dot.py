@@ -11,6 +11,7 @@ from functools import partial
 
 from tilewright.ir.types import I64, Type, vector_of
 from tilewright.ir.values import Constant, Value
+from tilewright.targets.cpu.costs import power_of_two_in
 from tilewright.targets.cpu.frame import Frame, dense_strides
 from tilewright.targets.cpu.prefetch import Shares
 from tilewright.targets.cpu.scoped import Position, position_value
@@ -24,7 +25,7 @@ _UNROLLING = 2
 def choose_panel_width(unit: VectorUnit, result: Type) -> int:
     """A power of two. With few rows, a panel is wider, so that there are still enough independent sums."""
     rows, columns = result.shape[-2:]
-    vectors = max(unit.dot_vectors, 1 << max(unit.dot_rows * unit.dot_vectors // rows, 1).bit_length() - 1)
+    vectors = max(unit.dot_vectors, power_of_two_in(unit.dot_rows * unit.dot_vectors // rows))
     return min(vectors * unit.lanes(result.element), 1 << (columns - 1).bit_length())
 
 

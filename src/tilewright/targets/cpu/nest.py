@@ -8,20 +8,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
 from tilewright.ir import ops
 from tilewright.ir.graph import Operation
 from tilewright.ir.values import Value, literal
 from tilewright.targets.cpu.access import Access, Run
-from tilewright.targets.cpu.costs import instructions_in
+from tilewright.targets.cpu.columns import emit_by_columns, runs_down_columns
+from tilewright.targets.cpu.costs import power_of_two_in, unrolling_of
 from tilewright.targets.cpu.evaluate import Evaluator
 from tilewright.targets.cpu.frame import Frame
 from tilewright.targets.cpu.prefetch import fetch_chunk
 from tilewright.targets.cpu.rows import Findings, RowSurvey
 from tilewright.targets.cpu.scoped import Position, boolean, position_value
-from tilewright.targets.cpu.sink import Chunk, Sink
+from tilewright.targets.cpu.sink import Chunk, Sink, split_state
 from tilewright.targets.cpu.sinks import make_sink
 from tilewright.targets.cpu.steps import Nest
 from tilewright.targets.cpu.store import NestStore
@@ -29,17 +31,13 @@ from tilewright.targets.cpu.store import NestStore
 State = Sequence[Value]  # of all the sinks, end to end
 Row = tuple[Position, ...]
 
-_UNROLLED_INSTRUCTIONS = 160
-_MOST_UNROLLED = 4
-
 
 def emit_nest(frame: Frame, nest: Nest) -> None:
     """The builder must be in a scope of the nest's own."""
-    _NestEmitter(frame, nest).emit()
-
-
-def _power_of_two_in(number: int) -> int:
-    return 1 << max(number, 1).bit_length() - 1
+    if runs_down_columns(frame, nest):
+        emit_by_columns(frame, nest)
+    else:
+        _NestEmitter(frame, nest).emit()
 
 
 class _NestEmitter:
@@ -54,20 +52,16 @@ class _NestEmitter:
         self.store = stores[0] if stores else None
         own = {result for sink in self.sinks if sink.writes_results for result in sink.op.results}
         self.written = [tile for tile in nest.writes if tile not in own and tile is not nest.staging]
-        widest = _power_of_two_in(min([self.length, *(sink.most_lanes for sink in self.sinks)]))
+        widest = power_of_two_in(min([self.length, *(sink.most_lanes for sink in self.sinks)]))
         self.width = min(frame.unit.vector_bytes // 4, widest)
-        self.full_width = min(self.width * self._unrolling(), widest)
+        is_compact = all(access.is_compact for access in self.accesses.values())
+        self.full_width = min(self.width * unrolling_of(nest), widest) if is_compact else self.width
         self.whole_chunks_end = self.length - self.length % self.width
         self.masked = [access for access in self.accesses.values() if access.is_masked]
         self.survey = RowSurvey(
             [access for access in self.accesses.values() if access.stride], self.masked, self.length
         )
         self.initial = [sink.begin_row(self.width) for sink in self.sinks]
-
-    def _unrolling(self) -> int:
-        if not all(access.is_compact for access in self.accesses.values()):
-            return 1
-        return min(_power_of_two_in(_UNROLLED_INSTRUCTIONS // max(instructions_in(self.nest), 1)), _MOST_UNROLLED)
 
     def emit(self) -> None:
         frame, nest, b = self.frame, self.nest, self.b
@@ -79,21 +73,19 @@ class _NestEmitter:
             sink.begin_nest()
         if self.store and not self.drained:
             self.store.prepare(Evaluator(frame, nest.reads, 1))
-        self._rows(())
+        b.repeat_nested(nest.shape[:-1], self._whole_row)
+        for sink in self.sinks:
+            sink.end_nest()
         if self.store and nest.staging:
             drain = Nest({**nest.reads, nest.staging: True}, shape=nest.shape, sinks=[self.store.access.op])
             b.choose(self.store.is_fused, lambda: (), _NestEmitter(frame, drain, nest.staging).emit, likely=True)
 
-    def _rows(self, outer: Row) -> None:
-        if len(outer) < len(self.nest.shape) - 1:
-            self.b.repeat(0, self.nest.shape[len(outer)], 1, lambda index: self._rows((*outer, index)))
-            return
-        for sink, own in self._split(self._row(outer, [value for state in self.initial for value in state])):
-            sink.end_row(outer, own)
+    def _whole_row(self, row: Row) -> None:
+        for sink, own in self._split(self._row(row, list(itertools.chain(*self.initial)))):
+            sink.end_row(row, own)
 
-    def _split(self, state: State) -> list[tuple[Sink, State]]:
-        values = iter(state)
-        return [(sink, [next(values) for _ in own]) for sink, own in zip(self.sinks, self.initial, strict=True)]
+    def _split(self, state: State) -> Iterable[tuple[Sink, State]]:
+        return zip(self.sinks, split_state(state, self.initial), strict=True)
 
     def _lane(self, row: Row, at: Position) -> Chunk:
         return Chunk(Evaluator(self.frame, self.nest.reads, 1), (*row, at))
@@ -182,11 +174,10 @@ class _NestEmitter:
     def _body(self, chunk: Chunk, runs: Mapping[Access, Run], state: State) -> State:
         """Everything is read before anything is overwritten, in memory and in scratch."""
         state = [value for sink, own in self._split(state) for value in sink.take(chunk, own)]
-        written = [chunk.of(tile) for tile in self.written]
+        written = {tile: chunk.of(tile) for tile in self.written}
         if store := self.store:
             store.emit(chunk, chunk.of(self.drained or store.access.op.operands[1]), runs.get(store.access))
-        for tile, values in zip(self.written, written, strict=True):
-            chunk.evaluator.write(tile, chunk.index(tile), values)
+        chunk.write(written)
         return state
 
     def _empty_chunk(self, row: Row, at: Position) -> Chunk:
@@ -213,8 +204,7 @@ class _NestEmitter:
         def take(at: Value, *state: Value) -> State:
             chunk = self._empty_chunk(row, at)
             after = [v for sink, own in self._split(state) for v in (sink.take(chunk, own) if sink in looping else own)]
-            for tile, values in [(tile, chunk.of(tile)) for tile in written]:
-                chunk.evaluator.write(tile, chunk.index(tile), values)
+            chunk.write({tile: chunk.of(tile) for tile in written})
             return after
 
         return b.repeat(start, self.whole_chunks_end, self.width, take, *state) if looping or written else state

@@ -14,6 +14,7 @@ from tilewright.ir import ops
 from tilewright.ir.graph import Operation
 from tilewright.ir.types import I32, I64, U8, PointerType
 from tilewright.ir.values import Constant, Value
+from tilewright.targets.cpu.costs import power_of_two_in
 from tilewright.targets.cpu.evaluate import Evaluator, index_in
 from tilewright.targets.cpu.frame import Frame
 from tilewright.targets.cpu.scoped import Position, ScopedBuilder, position_value
@@ -82,7 +83,7 @@ class Shares:
         self._frame, self._tile = frame, next_tile
         rows, columns = next_tile.shape
         self._row_bytes = columns * next_tile.element_bytes
-        self._turns_for_row = 1 << max(turns // rows, 1).bit_length() - 1
+        self._turns_for_row = power_of_two_in(turns // rows)
         self._rows_in_turn = -(-rows // turns)
         self._piece_bytes = -(-self._row_bytes // self._turns_for_row)
         self._step_bytes = -(-self._piece_bytes // depth)

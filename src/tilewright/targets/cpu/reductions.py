@@ -10,9 +10,13 @@ from tilewright.ir.types import F64, I1
 from tilewright.ir.values import Constant, Value
 from tilewright.targets.cpu.combiner import Chunks, Combiner
 from tilewright.targets.cpu.evaluate import Evaluator, Index, index_in
-from tilewright.targets.cpu.frame import Frame
+from tilewright.targets.cpu.frame import Frame, dense_strides
+from tilewright.targets.cpu.memory import load_strided
 from tilewright.targets.cpu.scoped import Position, position_value
 from tilewright.targets.cpu.sink import Chunk, Sink
+from tilewright.targets.cpu.steps import squeeze
+
+_MOST_DEFERRED_ROWS = 512
 
 
 class _Combining(Sink):
@@ -33,7 +37,11 @@ class _Combining(Sink):
 class RowReduction(_Combining):
     """A wide chunk is folded before it meets the total, so the chain from one to the next is a single operation."""
 
+    _unfolded: Sequence[Value] = ()  # where each row's last register waits to be folded along with others
+    _width = 0
+
     def begin_row(self, width: int) -> Chunks:
+        self._width = width
         return self.combiner.initial(width)
 
     def take(self, chunk: Chunk, state: Chunks) -> Chunks:
@@ -54,21 +62,52 @@ class RowReduction(_Combining):
             element = b.mul(element, b.cast(b.div(count, width), element.type))
         return self.combiner(state, [b.spread(b.cast(element, state[0].type.element), width)])
 
+    def begin_nest(self) -> None:
+        rows, length = self.op.results[0].type.size, self.op.operands[0].type.shape[self.axis]
+        width = self.frame.unit.vector_bytes // 4
+        is_blocked = rows % width == length % width == 0 and rows <= _MOST_DEFERRED_ROWS and self.most_lanes > 1
+        if is_blocked and self._width == width and all(result.type.bits == 32 for result in self.op.results):
+            offsets = [self.frame.reserve_lasting(4 * rows * width) for _ in self.op.results]
+            self._unfolded = [
+                self.frame.address(at, x.type.element) for at, x in zip(offsets, self.op.results, strict=True)
+            ]
+
     def end_row(self, row: Sequence[Position], state: Chunks) -> None:
-        self.b.location = self.op.location
+        b = self.b
+        b.location = self.op.location
+        if self._unfolded:
+            strides = dense_strides((*squeeze(self.op.results[0].type), self._width))[:-1]
+            for buffer, vector in zip(self._unfolded, state, strict=True):
+                b.store(b.element_address(buffer, row, strides), vector)
+            return
         for result, total in zip(self.op.results, self.combiner.fold(state, 1), strict=True):
-            total = self.b.cast(total, result.type.element)
+            total = b.cast(total, result.type.element)
             if result.type.shape:
                 Evaluator(self.frame, {}, 1).write(result, index_in(result.type, row, 0), total)
             else:
                 self.frame.scalars[result] = total
+
+    def end_nest(self) -> None:
+        b, width = self.b, self._width
+
+        def fold_block(first: Value) -> None:
+            starts = [b.element_address(buffer, (first,), (width,)) for buffer in self._unfolded]
+            rows = [
+                [load_strided(b, b.addptr(at, k * width), position_value(1), width) for at in starts]
+                for k in range(width)
+            ]
+            for result, totals in zip(self.op.results, self.combiner.fold_each(rows), strict=True):
+                b.store(b.addptr(self.frame.buffer(result), first), totals)
+
+        if self._unfolded:
+            b.repeat(0, self.op.results[0].type.size, width, fold_block)
 
 
 class LongSum(RowReduction):
     """The total is in f64: in f32, thousands of small terms would vanish beside a large one."""
 
     def begin_row(self, width: int) -> Chunks:
-        return [self.b.cast(total, F64) for total in super().begin_row(width)]
+        return [self.b.cast(total, F64) for total in self.combiner.initial(width)]
 
     def take(self, chunk: Chunk, state: Chunks) -> Chunks:
         new, _, _ = self._operands(chunk)
@@ -100,6 +139,21 @@ class ColumnReduction(_Combining):
         for result, total in zip(self.op.results, self.combiner.onto(totals, new, is_first), strict=True):
             evaluator.write(result, index, total)
         return ()
+
+
+class DownColumns(_Combining):
+    """The same reduction in a nest that runs down its columns, so that the totals stay in registers."""
+
+    def begin_row(self, width: int) -> Chunks:
+        return self.combiner.initial(width)
+
+    def take(self, chunk: Chunk, state: Chunks) -> Chunks:
+        new, _, is_first = self._operands(chunk)
+        return self.combiner.onto(state, new, is_first)
+
+    def end_column(self, top: Chunk, state: Chunks) -> None:
+        for result, total in zip(self.op.results, state, strict=True):
+            top.evaluator.write(result, top.index(self.op.operands[0]).without(self.axis), total)
 
 
 class RowScan(_Combining):

@@ -114,6 +114,15 @@ class ScopedBuilder(Builder):
 
         return self.repeat_below(last, advance, first, *state)
 
+    def repeat_nested(
+        self, sizes: Sequence[int], body: Callable[[tuple[Position, ...]], object], *outer: Value
+    ) -> None:
+        """`body(coordinates)` for each position in a shape, in row-major order."""
+        if sizes:
+            self.repeat(0, sizes[0], 1, lambda index: self.repeat_nested(sizes[1:], body, *outer, index))
+        else:
+            body(outer)
+
     def repeat_below(self, end: Value, body: Callable[..., Sequence[Value]], *state: Value) -> Sequence[Value]:
         """`state = body(*state)` until the first of the state reaches `end`. Gives the rest of the state."""
         done, again = self.new_block("done"), self.new_block("again")

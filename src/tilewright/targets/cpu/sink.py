@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tilewright.ir.graph import Operation
@@ -33,6 +33,11 @@ class Chunk:
     def define(self, tile: Value, value: Value) -> None:
         self.evaluator.known[tile, self.index(tile)] = value
 
+    def write(self, tiles: Mapping[Value, Value]) -> None:
+        """Put each tile's values in scratch."""
+        for tile, values in tiles.items():
+            self.evaluator.write(tile, self.index(tile), values)
+
     def fork(self) -> Chunk:
         return Chunk(self.evaluator.fork(), self.coordinates)
 
@@ -61,5 +66,14 @@ class Sink:
         """Take `count` elements at once, if the chunk shows that they are all equal and there is a closed form."""
         return None
 
+    def end_nest(self) -> None:
+        return
+
     def end_row(self, row: Sequence[Position], state: Chunks) -> None:
         return
+
+
+def split_state(state: Chunks, like: Sequence[Chunks]) -> list[Chunks]:
+    """A loop carries the states of all its sinks end to end."""
+    values = iter(state)
+    return [[next(values) for _ in own] for own in like]

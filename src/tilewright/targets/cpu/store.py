@@ -54,7 +54,7 @@ class NestStore:
             b.choose(
                 self.is_fused,
                 lambda: access.store(chunk.fork(), values, run, streams),
-                lambda: chunk.evaluator.write(staging, chunk.index(staging), values),
+                lambda: chunk.write({staging: values}),
                 likely=True,
             )
 
