@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 import subprocess
 import tempfile
@@ -10,7 +11,6 @@ from typing import NamedTuple
 
 from tilewright.errors import CompilationError, InternalError, Location, TilewrightError
 from tilewright.targets.nvidia.architectures import Architecture
-from tilewright.targets.nvidia.line_table import source_locations
 from tilewright.targets.nvidia.tools import INSTALL_HINT, require_program
 
 # The comment that marks the author's own PTX, so that an error in it isn't taken for a fault of ours.
@@ -80,6 +80,13 @@ def _explain_failure(run: subprocess.CompletedProcess[str], ptx: str, architectu
     lines = ptx.splitlines()[: int(line) if line else None]
     marks = [index for index, text in enumerate(lines) if USER_PTX_MARK in text]
     if marks:
-        where: Location | None = source_locations(ptx)[marks[-1]]
+        where = _source_of(ptx, lines[: marks[-1]])
         return CompilationError(f"ptxas refuses the kernel's inline PTX for {architecture.name}: {reason}", where)
     return InternalError(f"ptxas refuses the generated PTX: {reason}" + (f"\n{lines[-1]}" if line else ""))
+
+
+def _source_of(ptx: str, earlier_lines: list[str]) -> Location | None:
+    places = re.findall(r"\.loc\s+(\d+)\s+(\d+)", "\n".join(earlier_lines))
+    if not places or not (file := re.search(rf'^\s*\.file\s+{places[-1][0]}\s+(".*")', ptx, re.MULTILINE)):
+        return None
+    return Location(ast.literal_eval(f"b{file[1]}").decode(errors="replace"), int(places[-1][1]))
