@@ -175,7 +175,8 @@ class Assignment:
         if op.kind is gpu.COPY_ASYNC:
             layout = Layout.dealt(self._size(op), thread_bits, access.order, len(access.run))
         else:
-            neighbours = [self._chosen.get(self._find(n)) for n in (op, *filter(self.derived.is_held, op.operands))]
+            nodes: list[Node] = [op, *filter(self.derived.is_held, op.operands)]
+            neighbours = [self._chosen.get(self._find(node)) for node in nodes]
             fitting = (each for each in neighbours if each and access.tolerates(each, lane_bits))
             layout = next(fitting, None) or access.best_layout(thread_bits, self._longest_vector(op))
         self.work[op] = layout
@@ -214,7 +215,7 @@ class Assignment:
             for node in members:
                 if isinstance(node, Operation) and node.kind in _RESHAPING:
                     for result in node.results:
-                        self._suggest(result, _forward(node, _adapted(node, layout)))
+                        self._suggest(result, made_in(node, workable(node, layout)))
             for node in members:
                 if isinstance(node, Value):
                     self._spread_back(node, layout)
@@ -238,9 +239,9 @@ class Assignment:
             if op in self.dots:
                 self.homes[op.result] = self.dots[op].layouts[2]
             elif op.kind is not ops.JUMP:
-                work = self.work.setdefault(op, _adapted(op, self._chosen[self._find(op)]))
+                work = self.work.setdefault(op, workable(op, self._chosen[self._find(op)]))
                 if op.kind is not ops.HISTOGRAM:
-                    self.homes.update((result, _forward(op, work)) for result in op.results if result.type.shape)
+                    self.homes.update((result, made_in(op, work)) for result in op.results if result.type.shape)
 
 
 def kept_bits(op: Operation) -> tuple[int, ...]:
@@ -252,11 +253,12 @@ def kept_bits(op: Operation) -> tuple[int, ...]:
     return inverse([bit for bit in all_bits(source.size) if bit not in removed], source.size)
 
 
-def _forward(op: Operation, work: Layout) -> Layout:
+def made_in(op: Operation, work: Layout) -> Layout:
+    """The layout of the results of an operation that works in this one."""
     return work.mapped(kept_bits(op), op.results[0].type.size) if op.kind in _RESHAPING else work
 
 
-def _adapted(op: Operation, layout: Layout) -> Layout:
+def workable(op: Operation, layout: Layout) -> Layout:
     """A slice picks registers, so the bits that it fixes trade places with others."""
     if op.kind is not ops.SLICE or not (view := bit_view(op)):
         return layout

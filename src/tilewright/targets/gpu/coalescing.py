@@ -16,6 +16,7 @@ from tilewright.targets.gpu.machine import BANK_ROW, SECTOR, WIDEST_ACCESS, WORD
 # The places of the pointer and the mask among the operands.
 ACCESSES = {ops.LOAD: (0, 1), ops.STORE: (0, 2), ops.ATOMIC: (0, 2), ops.CAS: (0, 3), gpu.COPY_ASYNC: (2, 3)}
 _FAR = 4096  # bytes; a longer step is no better than an unknown one
+_STORE_WEIGHT = 6
 _BARRIER_COST = 16  # in the unit of `cost`
 
 
@@ -24,6 +25,7 @@ class Access(NamedTuple):
     steps: dict[int, int | None]  # for each bit of an element's index, the bytes between addresses, likely or sure
     run: tuple[int, ...]  # the bits of the elements that one instruction can move
     needs: tuple[Needs, ...]  # what each of those needs
+    sure: int  # the bits whose steps are certain, ORed together
     is_distinct: bool  # no two elements share an address
     writes: bool
 
@@ -31,15 +33,19 @@ class Access(NamedTuple):
     def order(self) -> list[int]:
         """The bits, from those that move the address least. Those that don't move it at all come last."""
 
-        def distance(bit: int) -> int:
+        def nearness(bit: int) -> int:
             step = self.steps[bit]
             return _FAR if step is None else min(abs(step), _FAR) or 2 * _FAR
 
-        return list(dict.fromkeys((*self.run, *sorted(self.steps, key=distance))))
+        return list(dict.fromkeys((*self.run, *sorted(self.steps, key=nearness))))
 
     def vector(self, layout: Layout) -> tuple[int, ...]:
         """The part of the run that a layout keeps in one thread."""
         return self.run[: next((k for k, bit in enumerate(self.run) if bit in layout.threads), len(self.run))]
+
+    def distance(self, index: int) -> int:
+        """In elements, from the address at which the index's `sure` bits are clear."""
+        return sum(step or 0 for bit, step in self.steps.items() if bit & index & self.sure) // self.element_bytes
 
     def needs_of(self, vector: tuple[int, ...]) -> Needs:
         return NOTHING.union(*self.needs[: len(vector)])
@@ -50,19 +56,17 @@ class Access(NamedTuple):
         return Layout.dealt(1 << len(self.steps), thread_bits, self.order, run)
 
     def cost(self, layout: Layout, lane_bits: int) -> float:
-        """For one warp, in requests of four sectors."""
-        scattered = sum(
-            bit != 0 and (self.steps[bit] is None or abs(self.steps[bit] or 0) >= SECTOR)
-            for bit in layout.threads[:lane_bits]
-        )
-        return (1 << len(layout.registers) - len(self.vector(layout))) * max((1 << scattered) * SECTOR / BANK_ROW, 1)
+        """For one warp: its instructions, and its sectors in fours. The cache hides most of a load's partial ones."""
+        steps = (self.steps[bit] for bit in layout.threads[:lane_bits] if bit)
+        sectors = 1 << sum(step is None or abs(step) >= SECTOR for step in steps)
+        each = 1 + sectors * SECTOR / BANK_ROW * (_STORE_WEIGHT if self.writes else 1)
+        return each * (1 << len(layout.registers) - len(self.vector(layout)))
 
     def tolerates(self, layout: Layout, lane_bits: int) -> bool:
-        """Whether it is cheaper than the best layout and a conversion. The cache hides a load's partial sectors."""
+        """Whether it is cheaper than the best layout and a conversion."""
         best = self.best_layout(len(layout.threads))
         words = sum(1 << len(each.registers) for each in (layout, best)) * self.element_bytes / WORD
-        excess = self.cost(layout, lane_bits) - self.cost(best, lane_bits)
-        return excess * (3 if self.writes else 1) <= words + _BARRIER_COST
+        return self.cost(layout, lane_bits) <= self.cost(best, lane_bits) + words + _BARRIER_COST
 
 
 def pointer_and_mask(op: Operation) -> tuple[Value, Value]:
@@ -85,11 +89,16 @@ def describe_access(op: Operation, alignment: Alignment) -> Access:
         needs.append(stepping | level)
     while run and addresses.divisibility(run) < log2(size) + len(run):
         run.pop()
-    sure = sorted(abs(bit.step or 0) if bit.needs == NOTHING else 0 for bit in addresses.bits)
-    is_distinct = all(step > sum(sure[:k]) for k, step in enumerate(sure))
+    sure = {
+        1 << k: abs(bit.step)
+        for k, bit in enumerate(addresses.bits)
+        if bit.step is not None and bit.needs == NOTHING and not bit.step % size
+    }
+    gaps = sorted(sure.values())
+    is_distinct = len(gaps) == len(steps) and all(gap > sum(gaps[:k]) for k, gap in enumerate(gaps))
     by_bit = {1 << k: step for k, step in enumerate(steps)}
     writes = op.kind not in (ops.LOAD, gpu.COPY_ASYNC)
-    return Access(size, by_bit, tuple(1 << k for k in run), tuple(needs), is_distinct, writes)
+    return Access(size, by_bit, tuple(1 << k for k in run), tuple(needs), sum(sure), is_distinct, writes)
 
 
 def _widest(op: Operation) -> int:

@@ -52,7 +52,8 @@ class Footprint(NamedTuple):
 
 
 def are_apart(first: range, second: range) -> bool:
-    return len(first) <= (second.start - first.start) % _MODULUS <= _MODULUS - len(second)
+    distance = (second.start - first.start) % _MODULUS
+    return first.stop - first.start <= distance <= _MODULUS - (second.stop - second.start)
 
 
 class Footprints:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from tilewright.ir.graph import Module
 from tilewright.ir.values import Value
-from tilewright.passes.dead_code import dead_code, remove_unused_functions
+from tilewright.passes.dead_code import remove_unused_functions
 from tilewright.passes.hoist_loads import hoist_loads
 from tilewright.passes.runner import Runner
 from tilewright.targets.gpu.allocation import allocate_shared
@@ -40,7 +40,7 @@ def lower(module: Module, runner: Runner, machine: Machine, recompute: bool = Fa
         return results[0]
 
     schedule = machine.schedule(module, runner, recompute)
-    step("pad_tiles", lambda: (pad_tiles(module), dead_code(kernel)))
+    step("pad_tiles", lambda: pad_tiles(module))
     schedule.arrange()
     if not recompute:
         runner.apply(module, hoist_loads, _HOISTING_WORDS * WORD << schedule.thread_bits)
@@ -53,10 +53,8 @@ def lower(module: Module, runner: Runner, machine: Machine, recompute: bool = Fa
 
             note_decisions(plan, schedule)
         step("place_barriers", lambda: place_barriers(kernel, _private_pointers(plan)))
-        step(
-            "expand_to_lanes",
-            lambda: (expand(kernel, schedule, plan, staging), remove_unused_functions(module)),
-        )
+        step("expand_to_lanes", lambda: expand(kernel, schedule, plan, staging))
+        remove_unused_functions(module)
     return Lowered(schedule.threads, shared_bytes, schedule.tensor_maps, schedule.conditions)
 
 

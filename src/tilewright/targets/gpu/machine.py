@@ -72,9 +72,9 @@ class Machine(Protocol):
         """The reverse of `load_matrices`."""
 
     def start_copy(
-        self, b: Builder, to: Value, offset: int, source: Value, size: int, mask: Value, **hints: Any
+        self, b: Builder, to: Value, offset: int, source: Value, size: int, mask: Value, condition: Value, **hints: Any
     ) -> None:
-        """Copy 4, 8 or 16 aligned bytes from global to shared memory, or zeros if the mask is false."""
+        """If the condition holds, copy 4, 8 or 16 aligned bytes to shared memory; zeros, if the mask is false."""
 
     def commit_copies(self, b: Builder) -> None: ...
 

@@ -64,6 +64,8 @@ WAIT = OpKind("gpu.wait", None, 1, _gives_token, optional_attrs=("pending",))
 PROXY_FENCE = OpKind("gpu.proxy_fence", 0, 0, rules.anything)
 # The same tile, spread over the threads in another way.
 CONVERT = OpKind("gpu.convert", 1, 1, rules.unchanged, Effect.NONE)
+# result[i] = operand[i ^ bits], where i is the row-major index. It may have scratch.
+FLIP = OpKind("gpu.flip", 1, 1, rules.unchanged, Effect.NONE, ("bits",))
 
 # Condition, `rank` coordinates, then values, all of one shape. Where the condition holds, prints one element's line.
 PRINT_ELEMENT = OpKind("gpu.print_element", None, 0, rules.anything, Effect.ORDER, ("prefix", "rank"), ("hex",))

@@ -11,8 +11,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
+from typing import Any
 
-from tilewright.analysis.index_bits import bit_view, log2
+from tilewright.analysis.index_bits import all_bits, apply, axis_bits, bit_view, log2
 from tilewright.ir import ops
 from tilewright.ir.builder import Builder
 from tilewright.ir.cfg import walk_ops, walk_values
@@ -20,7 +21,8 @@ from tilewright.ir.clone import inline
 from tilewright.ir.graph import Function, Module, Operation
 from tilewright.ir.kinds import OpKind
 from tilewright.ir.types import I1, I32, I64, TileType, tile_of
-from tilewright.ir.values import Constant, Value
+from tilewright.ir.values import Constant, Value, literal
+from tilewright.passes.dead_code import dead_code
 from tilewright.targets.gpu import ops as gpu
 from tilewright.targets.gpu.combiners import identity_of
 
@@ -42,6 +44,7 @@ def pad_tiles(module: Module) -> None:
             op.replace_with(result)
         if op.block and op.kind in (ops.REDUCE, ops.SCAN):
             _skip_padding(module, op, logical[0])
+    dead_code(kernel)
 
 
 def coordinate(b: Builder, shape: Shape, axis: int) -> Value:
@@ -101,7 +104,7 @@ def _skip_padding(module: Module, op: Operation, logical: Shape) -> None:
         op.set_operand(0, b.select(real, op.operands[0], identity))
         return
     types = [result.type for result in op.results]
-    attrs = op.attrs | {"combine": module.add(_with_validity(op.attrs["combine"]))}
+    attrs: dict[str, Any] = op.attrs | {"combine": module.add(_with_validity(op.attrs["combine"]))}
     op.replace_with(*b.op(op.kind, (*op.operands, real), (*types, types[0].with_element(I1)), **attrs).results[:-1])
 
 
@@ -116,11 +119,30 @@ def _with_validity(combine: Function) -> Function:
     return function
 
 
-def _gather(b: Builder, op: Operation, source: Shape, *_: Shape) -> None:
-    size, indices = source[op.attrs["axis"]], op.operands[1]
+def _gather(b: Builder, op: Operation, source: Shape, picked: Shape, _: Shape) -> Value | None:
+    (tile, indices), axis = op.operands, op.attrs["axis"]
+    size = source[axis]
     if size & (size - 1):
-        wide = indices if indices.type.bits >= 32 else b.cast(indices, I64)
-        op.set_operand(1, b.min(wide, size - 1))
+        op.set_operand(1, b.min(indices if indices.type.bits >= 32 else b.cast(indices, I64), size - 1))
+    elif source == picked and (partner := _xor_with_place(indices, axis)) in range(size):
+        return b.value(gpu.FLIP, [tile], tile.type, bits=apply(axis_bits(tile.type.shape, axis), partner or 0))
+    return None
+
+
+def _xor_with_place(indices: Value, axis: int) -> int | None:
+    """The constant, if each index is its own place along the axis XOR a constant, as in a sorting network."""
+    bits, constant = axis_bits(indices.type.shape, axis), 0
+    while op := indices.op:
+        if op.kind is ops.ARANGE:
+            return constant if bits == all_bits(indices.type.size) else None
+        if op.kind is ops.XOR and literal(op.operands[1]) is not None:
+            constant ^= literal(op.operands[1])
+        elif (view := bit_view(op)) and not view.start:
+            bits = [apply(view.sources, bit) for bit in bits]
+        else:
+            break
+        indices = op.operands[0]
+    return None
 
 
 def _pick(b: Builder, source: Value, coordinates: list[Value], shape: Shape) -> Value:
@@ -158,7 +180,10 @@ def _ragged_axes(shape: Shape) -> list[int]:
 def _slice(b: Builder, op: Operation, *_: Shape) -> Value | None:
     if bit_view(op):
         return None
-    shape, walks = op.result.type.shape, enumerate(zip(op.attrs["starts"], op.attrs["steps"], strict=True))
+    shape, walks = op.result.type.shape, list(enumerate(zip(op.attrs["starts"], op.attrs["steps"], strict=True)))
+    if op.operands[0].type is op.result.type and all(walk in ((0, 1), (shape[k] - 1, -1)) for k, walk in walks):
+        reversed_bits = (bit for axis, (start, _) in walks if start for bit in axis_bits(shape, axis))
+        return b.value(gpu.FLIP, op.operands, op.result.type, bits=sum(reversed_bits))
     places = [b.add(b.mul(coordinate(b, shape, axis), step), start) for axis, (start, step) in walks]
     return _pick(b, op.operands[0], places, shape)
 

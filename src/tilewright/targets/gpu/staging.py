@@ -11,6 +11,7 @@ dealt out among the multiplications.
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 from tilewright.analysis.index_bits import log2
 from tilewright.ir import ops
@@ -144,8 +145,15 @@ class Staging:
         self.exchanges[op] = plan_exchange(layout.size, layout, layout, [op.result.type])
         return self.exchanges[op].offsets[-1]
 
+    def _for_flip(self, op: Operation) -> int:
+        layout = self._plan.work[op]
+        if not any(bit & op.attrs["bits"] for bit in layout.threads[self._machine.lane_bits :]):
+            return 0
+        self.exchanges[op] = plan_exchange(layout.size, layout, layout, [op.result.type])
+        return self.exchanges[op].offsets[-1]
 
-def allocate(b: Builder, size: int, **attrs: object) -> Value:
+
+def allocate(b: Builder, size: int, **attrs: Any) -> Value:
     alignment = max(min(size & -size, BANK_ROW), WIDEST_ACCESS)
     return b.op(gpu.ALLOC, (), (gpu.BUFFER,), **{"bytes": size, "align": alignment} | attrs).result
 
@@ -155,6 +163,7 @@ _SCRATCH: dict[object, Callable[[Staging, Operation], int]] = {
     ops.SCAN: Staging._for_scan,
     ops.ATOMIC: Staging._for_atomic,
     ops.CAS: Staging._for_atomic,
+    gpu.FLIP: Staging._for_flip,
     ops.GATHER: lambda _, op: op.operands[0].type.size * op.operands[0].type.element_bytes,
     ops.HISTOGRAM: lambda _, op: op.result.type.size * WORD,
 }

@@ -52,7 +52,7 @@ def design_swizzle(
     """`run` is the bits that must lie together. A bit that the writer lacks takes no room."""
     runs = [run] if run is not None else _candidate_runs(writer, reader, element_bytes)
     designs = [_design(size, writer, reader, element_bytes, each) for each in runs]
-    return min(designs, key=lambda swizzle: sum(_cost(side, swizzle, element_bytes) for side in (writer, reader)))
+    return min(designs, key=lambda swizzle: _cost((writer, reader), swizzle, element_bytes))
 
 
 def conflict_ways(transfer: Transfer, swizzle: Swizzle, element_bytes: int) -> int:
@@ -82,11 +82,15 @@ def _served_together(transfer: Transfer, element_bytes: int) -> tuple[int, ...]:
     return transfer.threads[: log2(BANK_ROW // max(element_bytes << len(transfer.row), WORD))]
 
 
-def _cost(side: Side, swizzle: Swizzle, element_bytes: int) -> int:
-    """Instructions, and passes through the banks."""
-    transfer = plan_transfer(side, swizzle, element_bytes)
-    passes = max((element_bytes << len(transfer.vector)) // WORD, 1) * conflict_ways(transfer, swizzle, element_bytes)
-    return (1 + passes) << len(side.layout.registers) - len(transfer.vector)
+def _cost(sides: tuple[Side, Side], swizzle: Swizzle, element_bytes: int) -> tuple[int, int]:
+    """Conflicts come first; then instructions, and passes through the banks."""
+    conflicts = work = 0
+    for side in sides:
+        transfer = plan_transfer(side, swizzle, element_bytes)
+        conflicts += conflict_ways(transfer, swizzle, element_bytes)
+        passes = max((element_bytes << len(transfer.vector)) // WORD, 1)
+        work += (1 + passes) << len(side.layout.registers) - len(transfer.vector)
+    return conflicts, work
 
 
 def _candidate_runs(writer: Side, reader: Side, element_bytes: int) -> list[tuple[int, ...]]:

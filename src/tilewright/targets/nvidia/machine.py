@@ -81,15 +81,16 @@ class NvidiaMachine:
         ptx(b, f"{name} [$0+{offset}], {registers(1, len(words))};", "r" + ",r" * len(words), [pointer, *words])
 
     def start_copy(
-        self, b: Builder, to: Value, offset: int, source: Value, size: int, mask: Value, **hints: Any
+        self, b: Builder, to: Value, offset: int, source: Value, size: int, mask: Value, condition: Value, **hints: Any
     ) -> None:
         """Only a copy of 16 bytes may go around the first-level cache."""
         level = "cg" if size == WIDEST_ACCESS and str(hints.get("cache")).lstrip(".") != "ca" else "ca"
-        text = f"cp.async.{level}.shared.global [$0+{offset}], [$1], {size}"
-        if literal(mask) == 1:
-            ptx(b, f"{text};", "r,l", [to, source])
-        else:
-            ptx(b, f"{text}, $2;", "r,l,r", [to, source, b.select(mask, Constant(I32, size), 0)])
+        text, operands = f"cp.async.{level}.shared.global [$0+{offset}], [$1], {size}", [to, source]
+        if literal(mask) != 1:
+            text, operands = f"{text}, $2", [*operands, b.not_(mask)]
+        if literal(condition) != 1:
+            text, operands = f"@${len(operands)} {text}", [*operands, condition]
+        ptx(b, f"{text};", "r,l" + ",b" * (len(operands) - 2), operands)
 
     def commit_copies(self, b: Builder) -> None:
         ptx(b, "cp.async.commit_group;")

@@ -101,7 +101,7 @@ class Expansion:
             return [Constant(value.type.element, value.value)] * len(indices)
         assert value.op is not None
         with self.outside_loops(value):
-            known = self.remembered((value, threads), dict)
+            known: Registers = self.remembered((value, threads), dict)
             if missing := [index for index in dict.fromkeys(indices) if index not in known]:
                 saved, self.b.location = self.b.location, value.op.location
                 known.update(zip(missing, self._derive(value.op, threads, missing), strict=True))

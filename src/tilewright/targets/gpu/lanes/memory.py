@@ -9,7 +9,7 @@ from tilewright.analysis.index_bits import span
 from tilewright.ir import ops
 from tilewright.ir.graph import Operation
 from tilewright.ir.kinds import OpKind
-from tilewright.ir.types import I1
+from tilewright.ir.types import I1, I64
 from tilewright.ir.values import Constant, Value, literal
 from tilewright.targets.gpu import ops as gpu
 from tilewright.targets.gpu.coalescing import pointer_and_mask
@@ -30,7 +30,10 @@ def _for_each_vector(x: Expansion, op: Operation, vector: tuple[int, ...], move:
     if op.kind is not ops.LOAD and op.kind is not gpu.COPY_ASYNC:
         masks = [x.b.and_(each, x.is_owner(layout)) for each in masks]
     read: dict[int, Element] = {}
-    for first, address, is_live in zip(firsts, x.scalars(pointer, layout.threads, firsts), masks, strict=True):
+    access = x.plan.accesses[op]
+    anchors = x.scalars(pointer, layout.threads, [first & ~access.sure for first in firsts])
+    for first, anchor, is_live in zip(firsts, anchors, masks, strict=True):
+        address = x.b.addptr(anchor, Constant(I64, access.distance(first)))
         indices = [first ^ offset for offset in within]
         read.update(zip(indices, move(indices, address, is_live), strict=False))
     return read
@@ -117,23 +120,16 @@ def _copy(x: Expansion, op: Operation) -> None:
     vector, region = access.vector(layout), region_of(x, *op.operands[:2])
     size = access.element_bytes << len(vector)
     holds = check(x, access.needs_of(vector)) if size >= WORD else Constant(I1, 0)
-    copies: list[tuple[Value, int, Value, Value]] = []
+    is_started = x.b.and_(holds, x.is_owner(layout))
 
-    def prepare(indices: list[int], address: Value, mask: Value) -> Sequence[Element]:
-        copies.append((*region.address(x, layout.threads, indices[0]), address, mask))
+    def start(indices: list[int], address: Value, mask: Value) -> Sequence[Element]:
+        to = region.address(x, layout.threads, indices[0])
+        x.machine.start_copy(x.b, *to, address, size, mask, is_started, **op.attrs)
         return ()
 
-    def start() -> None:
-        for to, offset, source, mask in copies:
-            x.machine.start_copy(x.b, to, offset, source, size, mask, **op.attrs)
-
-    def by_owners() -> None:
-        x.b.choose(is_owner, start)
-
-    is_owner = x.is_owner(layout)
     if literal(holds) != 0:
-        _for_each_vector(x, op, vector, prepare)
-    x.b.choose(holds, by_owners, lambda: copy_slowly(x, *op.operands[2:], layout, region), likely=True)
+        _for_each_vector(x, op, vector, start)
+    x.b.choose(x.b.not_(holds), lambda: copy_slowly(x, op.operands[2], op.operands[3], layout, region), likely=False)
 
 
 def copy_slowly(

@@ -47,6 +47,18 @@ def _convert(x: Expansion, op: Operation) -> None:
         x.define(op.result, _within_warps(x, elements, x.plan.work[op], x.plan.homes[op.result], type))
 
 
+def _flip(x: Expansion, op: Operation) -> None:
+    layout, bits, type = x.plan.work[op], op.attrs["bits"], op.result.type.element
+    elements, across = registers_of(x, op, op.operands[0]), bits & sum(layout.threads)
+    if op in x.staging.exchanges:
+        (elements,) = exchange(x, op, x.staging.exchanges[op], [elements], [type], across)
+    elif across:
+        lanes = sum(1 << position for position, bit in enumerate(layout.threads) if bit & across)
+        words = [x.machine.shuffle_xor(x.b, word, lanes) for word in to_words(x, list(elements.values()), type)]
+        elements = dict(zip(elements, from_words(x, words, type), strict=False))
+    x.define(op.result, {index: elements[index ^ bits ^ across] for index in layout.indices})
+
+
 def _within_warps(x: Expansion, elements: Registers, source: Layout, target: Layout, type: Type) -> Registers:
     """Each thread fetches, from the right lane, every register that it might want, and selects."""
     b, lanes = x.b, source.threads[: x.machine.lane_bits]
@@ -128,6 +140,7 @@ def _histogram(x: Expansion, op: Operation) -> None:
 HANDLERS: dict[OpKind, Handler] = {
     **dict.fromkeys((ops.RESHAPE, ops.PERMUTE, ops.SLICE), _view),
     gpu.CONVERT: _convert,
+    gpu.FLIP: _flip,
     ops.GATHER: _gather,
     ops.HISTOGRAM: _histogram,
 }

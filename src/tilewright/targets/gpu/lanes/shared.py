@@ -99,9 +99,14 @@ def reader(x: Expansion, region: Region, side: Side, type: Type) -> Deferred:
 
 
 def exchange(
-    x: Expansion, op: Operation, plan: Exchange, tiles: Sequence[Mapping[int, Element]], types: Sequence[Type]
+    x: Expansion,
+    op: Operation,
+    plan: Exchange,
+    tiles: Sequence[Mapping[int, Element]],
+    types: Sequence[Type],
+    flipped: int = 0,
 ) -> list[Registers]:
-    """Through the operation's scratch."""
+    """Through the operation's scratch. Each thread reads what it would if these bits of its indices were flipped."""
     regions = [
         Region(swizzle, scratch_start(op) + start) for swizzle, start in zip(plan.swizzles, plan.offsets, strict=False)
     ]
@@ -114,7 +119,7 @@ def exchange(
         x.b.op(ops.BARRIER)
         for region, result, type in zip(regions, results, types, strict=True):
             read = reader(x, region, plan.reader, type)
-            result.update((above ^ index, read[index]) for index in plan.reader.layout.indices)
+            result.update((above ^ index, read[index ^ flipped]) for index in plan.reader.layout.indices)
     return results
 
 

@@ -136,9 +136,10 @@ class _Finder:
 
     def _start(self, limits: list[Limit], length: int) -> Value:
         """The coordinate at which exactly the elements within the limits fall inside the window."""
-        b, end, begin = self.b, Constant(I64, length), Constant(I64, 0)
-        stop = b.max(functools.reduce(b.min, (each.place for each in limits if each.is_upper), end), 0)
-        skip = b.min(functools.reduce(b.max, (each.place for each in limits if not each.is_upper), begin), length)
+        b = self.b
+        stops: list[Value] = [Constant(I64, length), *(each.place for each in limits if each.is_upper)]
+        skips: list[Value] = [Constant(I64, 0), *(each.place for each in limits if not each.is_upper)]
+        stop, skip = b.max(functools.reduce(b.min, stops), 0), b.min(functools.reduce(b.max, skips), length)
         self._checks.append(b.or_(b.eq(skip, 0), b.eq(stop, length)))
         return b.sub(b.sub(length, stop), skip)
 

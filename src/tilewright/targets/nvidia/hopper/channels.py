@@ -59,7 +59,7 @@ class Channels:
 
         def set_up() -> None:
             with x.aside():
-                for channel, slot in ((channel, slot) for channel in op.operands for slot in range(_slots(channel))):
+                for channel, slot in [(each, slot) for each in op.operands for slot in range(_slots(each))]:
                     for which, count in ((_FULL, 1), (_EMPTY, consumers)):
                         barrier = _mbarrier(x, channel, Constant(I32, slot), which)
                         ptx(b, f"mbarrier.init.shared::cta.b64 [$0], {count};", "r", [barrier])

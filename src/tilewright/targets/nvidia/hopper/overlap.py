@@ -194,4 +194,5 @@ def _release(loan: _Loan) -> None:
     # A dot reads its operands' registers as it goes.
     while last and last.kind is gpu.SHARED_LOAD and anchor and anchor.kind in (*VIEWS, gpu.SHARED_LOAD, ops.DOT):
         anchor = anchor.next
-    Builder(loan.block, anchor, anchor and anchor.location).op(hopper.RELEASE, loan[:3])
+    assert anchor is not None
+    Builder.before(anchor).op(hopper.RELEASE, loan[:3])

@@ -69,7 +69,12 @@ def choose_copies(kernel: Function, schedule: HopperSchedule) -> dict[Operation,
     room = sum(copy.stages * _bytes(copy.panels) for copy in chosen.values())
     for store in kernel.ops(ops.STORE) if chosen else ():
         tile = store.operands[1].type
-        is_worthwhile = _SMALLEST_STORE <= tile.size * tile.element_bytes <= room and _is_last_word(store, aliases)
+        # Wider accumulators fill whole sectors as they are, and go straight from the registers.
+        is_worthwhile = (
+            tile.bits == 16
+            and _SMALLEST_STORE <= tile.size * tile.element_bytes <= room
+            and _is_last_word(store, aliases)
+        )
         if is_worthwhile and isinstance(found := _panels_for(store, alignment, loops), Panels):
             chosen[store] = Copy(found)
             schedule.note("copy engine", store, "stores by TMA")

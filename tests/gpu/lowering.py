@@ -1,0 +1,128 @@
+"""Takes a kernel through the GPU lowering to the simulator, and compares it with the reference interpreter."""
+
+import copy
+import random
+from typing import NamedTuple
+
+import numpy as np
+from lane_ptx import simulate
+
+from tilewright.analysis.index_bits import all_bits
+from tilewright.compiler.pipeline import optimize
+from tilewright.debug.interpreter import interpret
+from tilewright.debug.interpreter.numbers import dtype_of
+from tilewright.frontend import build_module
+from tilewright.ir import ops
+from tilewright.ir.clone import clone_module
+from tilewright.ir.types import F32, I32, SCALAR_TYPES, PointerType
+from tilewright.language.signature import Dynamic, Static
+from tilewright.options import Options
+from tilewright.passes.runner import Record, Runner
+from tilewright.targets.gpu import ops as gpu
+from tilewright.targets.gpu.assignment import made_in, workable
+from tilewright.targets.gpu.layout import Layout
+from tilewright.targets.gpu.lower import lower
+from tilewright.targets.gpu.schedule import Schedule
+from tilewright.targets.nvidia.architectures import Architecture
+from tilewright.targets.nvidia.build import lanes_to_ptx
+from tilewright.targets.nvidia.machine import NvidiaMachine
+
+TYPES = {np.dtype(dtype_of(type)): type for type in SCALAR_TYPES.values() if type.bits > 1}
+
+
+class Run(NamedTuple):
+    ptx: str
+    bank_conflicts: int
+    global_sectors: int
+    shared_bytes: int
+
+
+def aligned(array):
+    """A copy that starts on a sector."""
+    room = np.zeros(array.nbytes + 128, np.uint8)
+    start = -room.ctypes.data % 128
+    moved = room[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    moved[...] = array
+    return moved
+
+
+def small_numbers(shape, dtype, seed=0):
+    """Sums of their products are exact in every type."""
+    least = 0 if np.dtype(dtype).kind == "u" else -3
+    return np.random.default_rng(seed).integers(least, 4, shape).astype(dtype)
+
+
+def random_layout(choices, size, thread_bits):
+    bits = all_bits(size)
+    choices.shuffle(bits)
+    # Mostly without copies, and with few enough registers to stay quick.
+    threads = (bits + [0] * thread_bits)[: thread_bits - choices.choice((0, 0, 1))]
+    threads += [0] * (thread_bits - len(threads))
+    choices.shuffle(threads)
+    return Layout.of(size, threads, bits)
+
+
+class Scrambled(Schedule):
+    """Gives every operation and argument a layout at random. The answers must not depend on the choice."""
+
+    def settle(self, plan):
+        choices = random.Random(self.machine.seed)
+        for value in plan.homes:
+            if value.op not in plan.dots:
+                plan.homes[value] = random_layout(choices, value.type.size, self.thread_bits)
+        for op, old in plan.work.items():
+            if op.kind is not gpu.COPY_ASYNC:
+                work = plan.work[op] = workable(op, random_layout(choices, old.size, self.thread_bits))
+                if op.kind is not ops.HISTOGRAM:
+                    plan.homes.update((result, made_in(op, work)) for result in op.results if result.type.shape)
+
+
+class ScramblingMachine(NvidiaMachine):
+    seed = 0
+
+    def schedule(self, module, runner, recompute):
+        return Scrambled(self, module, runner, recompute)
+
+
+def module_of(kernel, *arguments, **constants):
+    """Optimised tile IR, specialised as a launch would."""
+
+    def spec(value):
+        if isinstance(value, np.ndarray):
+            return Dynamic(PointerType(TYPES[value.dtype]), 16, disjoint=True)
+        return Dynamic(F32) if isinstance(value, float) else Dynamic(I32, 1 if value % 16 else 16, value == 1)
+
+    specs = dict(zip(kernel.arg_names, map(spec, arguments), strict=False))
+    module = build_module(kernel, specs | {name: Static(value) for name, value in constants.items()}, Options())
+    optimize(module, Runner(Options()))
+    return module
+
+
+def after_pass(name, module, arch=80, **options):
+    """The text of the IR after a step of the lowering."""
+    record = Record()
+    lower(clone_module(module), Runner(Options(**options), record), NvidiaMachine(arch, 227 << 10, arch == 90))
+    return next(step.text for step in record.passes if step.name == name)
+
+
+def check(module, arguments, arch=80, seed=None, recompute=False, tolerance=0.0, **options):
+    """The simulator and the interpreter leave the same in every array. With a seed, the layouts are random."""
+    expected = copy.deepcopy(arguments)
+    interpret(module, (1,), expected)
+    machine = (NvidiaMachine if seed is None else ScramblingMachine)(arch, 163 << 10)
+    machine.seed, module, runner = seed, clone_module(module), Runner(Options(**options))
+    lowered = lower(module, runner, machine, recompute)
+    ptx = lanes_to_ptx(module, runner, Architecture(arch), lowered.threads)
+    found = [aligned(each) if isinstance(each, np.ndarray) else each for each in arguments]
+    report = simulate(ptx, found, lowered.threads, 1, lowered.shared_bytes)
+    for ours, reference in zip(found, expected, strict=True):
+        if isinstance(ours, np.ndarray):
+            np.testing.assert_allclose(ours.astype("f8"), reference.astype("f8"), tolerance, tolerance)
+    return Run(ptx, report.bank_conflicts, report.global_sectors, lowered.shared_bytes)
+
+
+def check_kernel(kernel, *arguments, arch=80, seed=None, recompute=False, tolerance=0.0, **keywords):
+    options = {name: keywords.pop(name) for name in ("num_warps", "num_stages") if name in keywords}
+    return check(
+        module_of(kernel, *arguments, **keywords), list(arguments), arch, seed, recompute, tolerance, **options
+    )

@@ -1,0 +1,192 @@
+"""The Hopper schedule, launched on the simulator."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from gpu.lowering import after_pass, aligned, module_of, small_numbers
+
+import tilewright as tw
+import tilewright.language as tl
+
+TMA_LOAD, TMA_STORE = "cp.async.bulk.tensor.3d.shared", "cp.async.bulk.tensor.3d.global"
+
+
+@pytest.fixture(autouse=True)
+def on_hopper(monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_TARGET", "sim:sm_90")
+    monkeypatch.setenv("TILEWRIGHT_HOPPER", "1")
+
+
+def numbers(shape, dtype="f2", seed=0):
+    return aligned(small_numbers(shape, dtype, seed))
+
+
+def ptx_of(kernel):
+    assert kernel.metadata.ptxas_warnings == []
+    return kernel.asm["ptx"]
+
+
+@tw.jit
+def matmul(a, b, c, M, N, K, a_row, a_col, b_row, b_col, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
+    rows, cols = tl.program_id(0) * BM + tl.arange(0, BM), tl.program_id(1) * BN + tl.arange(0, BN)
+    depth, total = tl.arange(0, BK), tl.zeros((BM, BN), tl.int32 if c.dtype.element_ty.is_int() else tl.float32)
+    a += (rows % M)[:, None] * a_row + depth[None, :] * a_col
+    b += depth[:, None] * b_row + (cols % N)[None, :] * b_col
+    for k in range(0, K, BK):
+        total += tl.dot(tl.load(a, depth[None, :] < K - k, 0), tl.load(b, depth[:, None] < K - k, 0))
+        a += BK * a_col
+        b += BK * b_row
+    tl.store(c + rows[:, None] * N + cols[None, :], total, (rows < M)[:, None] & (cols < N)[None, :])
+
+
+def run_matmul(shape, tile, dtype="f2", flipped="", **options):
+    m, n, k = shape
+    a = numbers((k + 16, m), dtype).T[:, :k] if "a" in flipped else numbers((m, k + 16), dtype)[:, :k]
+    b = numbers((n, k + 16), dtype, 1).T[:k] if "b" in flipped else numbers((k + 16, n), dtype, 1)[:k]
+    c = numbers((m, n), "i4" if dtype == "i1" else "f2", 2)
+    strides = [stride // a.itemsize for stride in (*a.strides, *b.strides)]
+    kernel = matmul[tw.cdiv(m, tile[0]), tw.cdiv(n, tile[1])](a, b, c, m, n, k, *strides, *tile, **options)
+    np.testing.assert_array_equal(c, a.astype("f8") @ b.astype("f8"))
+    return kernel
+
+
+@pytest.mark.parametrize("depth", [0, 32, 144])
+def test_plain_pointers_reach_the_copy_engine_with_ragged_edges_and_any_trip_count(depth):
+    kernel = run_matmul((80, 48, depth), (64, 64, 32), num_stages=3)
+    assert all(name in ptx_of(kernel) for name in (TMA_LOAD, TMA_STORE, "wgmma.wait_group.sync.aligned 1"))
+    assert kernel.program.report.bank_conflicts == 0
+
+
+@pytest.mark.parametrize(
+    ("dtype", "flipped", "tile", "warps", "form"),
+    [
+        (ml_dtypes.bfloat16, "ab", (128, 32, 16), 4, "m64n32k16.f32.bf16.bf16"),
+        ("f2", "", (64, 128, 16), 8, "m64n64k16.f32.f16.f16"),
+        ("f4", "b", (64, 32, 64), 4, "m64n32k8.f32.tf32.tf32"),
+        ("f4", "ab", (64, 32, 16), 4, "m64n32k8.f32.tf32.tf32"),
+        ("i1", "b", (64, 16, 64), 8, "m64n16k32.s32.s8.s8"),
+        (ml_dtypes.float8_e4m3fn, "b", (64, 32, 32), 4, "m64n32k32.f32.e4m3.e4m3"),
+    ],
+)
+def test_each_form_of_wgmma(dtype, flipped, tile, warps, form):
+    assert form in ptx_of(run_matmul((80, 48, 80), tile, dtype, flipped, num_warps=warps, num_stages=2))
+
+
+def test_large_tiles_move_registers_to_the_consumers():
+    kernel = run_matmul((100, 208, 48), (128, 256, 32), num_warps=8)
+    assert "setmaxnreg.inc.sync.aligned.u32 232" in ptx_of(kernel)
+    assert (kernel.metadata.threads, kernel.metadata.registers) == (384, 168)
+
+
+def test_rows_that_are_not_aligned_are_stored_for_wgmma_by_the_threads():
+    ptx = ptx_of(run_matmul((37, 50, 71), (64, 64, 32)))
+    assert TMA_LOAD not in ptx
+    assert "fence.proxy.async" in ptx
+
+
+@tw.jit
+def places(R: tl.constexpr, C: tl.constexpr):
+    return tl.arange(0, R)[:, None] * C + tl.arange(0, C)[None, :]
+
+
+@tw.jit
+def windows(a, b, c, first, M, rounds, MODE: tl.constexpr):
+    rows, total = first + tl.arange(0, 64), tl.zeros((64, 16), tl.float32)
+    picked = rows if MODE == "bounds" else rows % M
+    live = (rows >= 0) & (rows < M) if MODE == "bounds" else rows < 1 << 20
+    for i in range(rounds):
+        left = tl.load(a + (picked[:, None] + 64) * 48 + i * 16 + tl.arange(0, 16)[None, :], live[:, None], 0)
+        total = tl.dot(left, tl.load(b + i * 256 + places(16, 16)), total)
+    tl.store(c + places(64, 16), total, (rows < M)[:, None] if MODE == "masked" else True)
+
+
+@pytest.mark.parametrize(
+    ("mode", "first", "count", "engines"),
+    [
+        ("bounds", -9, 70, 2),
+        ("bounds", -9, 30, 2),  # both ends at once take the producer's slow path
+        ("masked", 9, 30, 2),
+        ("masked", -41, 30, 2),  # and so do negative dividends
+        ("kept", 9, 30, 1),  # wrapped rows that are stored must really wrap
+    ],
+)
+def test_bounds_and_wraparound(mode, first, count, engines):
+    a, b, c = numbers((160, 48)), numbers((48, 16), seed=1), numbers((64, 16), "f4") * 0
+    kernel = windows[(1,)](a, b, c, first, count, 3, mode)
+    rows = first + np.arange(64)
+    live = {"bounds": (rows >= 0) & (rows < count), "masked": rows < count, "kept": rows == rows}[mode]
+    picked = rows if mode == "bounds" else np.fmod(rows, count)
+    np.testing.assert_array_equal(c, live[:, None] * (a[picked + 64].astype("f4") @ b.astype("f4")))
+    assert ptx_of(kernel).count(TMA_LOAD) == engines
+
+
+@tw.jit
+def attention(q, k, v, out, ends, BM: tl.constexpr, D: tl.constexpr):
+    """Over two stretches of keys, whose ends are loaded."""
+    queries, total = tl.load(q + places(BM, D)), tl.zeros((BM, D), tl.float32)
+    peak, mass = tl.full((BM,), -30.0, tl.float32), tl.zeros((BM,), tl.float32)
+    for stretch in tl.static_range(2):
+        end = tl.load(ends + stretch + 1)
+        for start in range(tl.load(ends + stretch), end, 32):
+            live = start + tl.arange(0, 32) < end
+            scores = tl.dot(queries, tl.trans(tl.load(k + start * D + places(32, D), live[:, None], 0)))
+            scores = tl.where(live[None, :], scores / 8, float("-inf"))
+            new_peak = tl.maximum(peak, tl.max(scores, 1))
+            weights, decay = tl.exp(scores - new_peak[:, None]), tl.exp(peak - new_peak)
+            mass, peak = mass * decay + tl.sum(weights, 1), new_peak
+            values = tl.load(v + start * D + places(32, D), live[:, None], 0)
+            total = tl.dot(weights.to(tl.float16), values, total * decay[:, None])
+    tl.store(out + places(BM, D), total / mass[:, None])
+
+
+@pytest.mark.parametrize(
+    ("rows", "warps", "ends"), [(64, 4, (0, 0, 100)), (64, 4, (3, 20, 20)), (64, 4, (0, 70, 75)), (128, 8, (0, 40, 99))]
+)
+def test_attention(rows, warps, ends):
+    q, k, v = numbers((rows, 32)), numbers((100, 32), seed=1), numbers((100, 32), seed=2)
+    out = numbers((rows, 32), "f4")
+    kernel = attention[(1,)](q, k, v, out, np.array(ends, "i4"), rows, 32, num_warps=warps, num_stages=2)
+    weights = np.exp(q.astype("f8") @ k[ends[0] : ends[2]].T / 8)
+    np.testing.assert_allclose(out, weights @ v[ends[0] : ends[2]] / weights.sum(1, keepdims=True), atol=3e-3)
+    assert ptx_of(kernel).count(TMA_LOAD) == 4
+    assert kernel.program.report.bank_conflicts == 0
+
+
+def test_the_softmax_runs_while_the_last_round_s_values_are_multiplied():
+    arrays = [numbers(1)] * 3 + [numbers(1, "f4"), numbers(1, "i4")]
+    text = after_pass("overlap_multiplies", module_of(attention, *arrays, BM=64, D=32), 90)
+    marks = {"hopper.multiply": "multiply", "pending = 1": "scores", "pending = 0": "total", '"exp"': "exp"}
+    order = [name for line in text.splitlines() for mark, name in marks.items() if mark in line]
+    assert order[:6] == ["multiply", "multiply", "scores", "exp", "exp", "total"]
+
+
+@tw.jit
+def persistent(a, b, c, M, K):
+    left = tl.make_tensor_descriptor(a, (M, K), (K, 1), (64, 32))
+    right = tl.make_tensor_descriptor(b, (K, 32), (32, 1), (32, 32))
+    for row in range(0, M, 64):
+        total = tl.zeros((64, 32), tl.float32)
+        for k in range(0, K, 32):
+            total = tl.dot(left.load((row, k)), right.load((k, 0)) + 1, total)
+        tl.store(c + row * 32 + places(64, 32), total, (row + tl.arange(0, 64) < M)[:, None])
+
+
+def test_the_producer_runs_on_from_tile_to_tile():
+    a, b, c = numbers((150, 64)), numbers((64, 32), seed=1), numbers((150, 32), "f4")
+    assert ptx_of(persistent[(1,)](a, b, c, 150, 64)).count(TMA_LOAD) == 2
+    np.testing.assert_array_equal(c, a.astype("f4") @ (b.astype("f4") + 1))
+
+
+@tw.jit
+def rewrites_its_input(a, b, c, rounds):
+    tl.store(a + places(64, 16), tl.full((64, 16), 1, tl.float16))
+    total = tl.zeros((64, 16), tl.float32)
+    for i in range(rounds):
+        total = tl.dot(tl.load(a + i * 1024 + places(64, 16)), tl.load(b + i * 256 + places(16, 16)), total)
+    tl.store(c + places(64, 16), total)
+
+
+def test_no_producer_runs_ahead_of_a_store():
+    a, b, c = numbers((3, 64, 16)), numbers((3, 16, 16), seed=1), numbers((64, 16), "f4")
+    assert ptx_of(rewrites_its_input[(1,)](a, b, c, 3)).count(TMA_LOAD) == 1
+    np.testing.assert_array_equal(c, (a.astype("f4") @ b.astype("f4")).sum(0))
