@@ -28,6 +28,7 @@ class Record:
     def __init__(self) -> None:
         self.passes: list[Step] = []
         self.stages: dict[str, str] = {}
+        self.stage_seconds: dict[str, float] = {}
         self.notes: list[tuple[str, Any]] = []
 
 
@@ -67,10 +68,12 @@ class Runner:
 
             self.record.passes.append(Step(name, print_module(module, locations=True), seconds))
 
-    def stage(self, name: str, text: Callable[[], str]) -> None:
-        """Offer a stage for the compiled kernel's `asm`."""
+    def stage(self, name: str, text: Callable[[], str], seconds: float | None = None) -> None:
+        """Offer a stage for the compiled kernel's `asm`. Unless `seconds` is given, its time is that of `text`."""
         if self.record:
+            start = time.perf_counter()
             self.record.stages[name] = text()
+            self.record.stage_seconds[name] = time.perf_counter() - start if seconds is None else seconds
 
     def note(self, topic: str, fact: Any) -> None:
         """Offer a decision and its reason to the report."""
