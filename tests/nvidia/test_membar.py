@@ -280,3 +280,30 @@ def test_buffers_share_memory_only_when_they_are_not_live_together():
     """)
     assert allocate_shared(module.kernel) == 5120
     assert {op.result.name: op.attrs["offset"] for op in module.kernel.ops(gpu.ALLOC)} == {"a": 0, "b": 0, "d": 3072}
+
+
+def test_a_hazard_is_still_found_among_more_accesses_than_are_told_apart():
+    stores = "".join(
+        f"%p{k} = addptr %px, i32[128] {200 * k} : POINTERS\n store %p{k}, ZERO, ON\n" for k in range(1, 50)
+    )
+    check(
+        f"{stores} %late = addptr %px, i32[128] 201 : POINTERS\n +barrier\n %u = load %late, ON, ZERO : TILE\n return"
+    )
+
+
+def test_writes_are_fenced_before_the_barrier_that_leads_to_an_asynchronous_read():
+    import tilewright.targets.nvidia.hopper.ops  # noqa: F401
+
+    check("""
+        %a = gpu.alloc {bytes = 2048, align = 16} : !buffer
+        %b = gpu.alloc {bytes = 2048, align = 16} : !buffer
+        gpu.shared_store %b, i32 0, ZERO
+        +barrier
+        %u = gpu.shared_load %b, i32 0 : TILE
+        gpu.shared_store %a, i32 0, %u
+        +gpu.proxy_fence
+        +barrier
+        gpu.shared_store %b, i32 0, ZERO
+        hopper.send %a, i32 0 {inner = 0}
+        return
+    """)

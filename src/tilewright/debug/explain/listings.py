@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from tilewright.passes.runner import Record, Step
+from tilewright.passes.runner import Record
 
 Place = tuple[str, int]  # a file and a line
 
@@ -21,7 +21,7 @@ _LLVM_NODE = re.compile(r"^!(\d+) = (?:distinct )?!(?:DIFile|DILocation|DILexica
 _LLVM_PLACE = re.compile(r",? !dbg !(\d+)")
 _ASSEMBLY_FILE = re.compile(rf"^\s*\.file\s+(\d+)\s+({_STRING})(?:\s+({_STRING}))?", re.MULTILINE)
 _ASSEMBLY_PLACE = re.compile(r"\s*\.loc\s+(\d+)\s+(\d+)")
-_SASS_PLACE = re.compile(r'\s*//## File "(.*?)", line (\d+)')
+_SASS_PLACE = re.compile(r'\s*//## File (".*"), line (\d+)')
 _MOST_COMPARED = 4000  # lines; a pass that rewrites more than this makes a new program, not a change
 
 
@@ -38,16 +38,14 @@ class Listing(NamedTuple):
 
 
 def listings(record: Record) -> Iterator[Listing]:
-    named = {step.name for step in record.passes}
-    later = [Step(name, record.stages[name]) for name in ("llvm", "asm") if name in record.stages.keys() - named]
     before: list[Line] | None = None
-    for name, text, seconds in [*record.passes, *later]:
-        if not text.startswith("func "):
-            yield Listing(name, seconds, list(_llvm(text) if "target triple" in text[:1000] else _assembly(text)))
-            continue
+    for name, text, seconds in record.passes:
         lines = list(_ir(text))
         yield Listing(name, seconds, None if lines == before else _marked(before, lines) if before else lines)
         before = lines
+    for name, read in (("llvm", _llvm), ("ptx", _assembly), ("sass", _assembly), ("asm", _assembly)):
+        if name in record.stages:
+            yield Listing(name, record.stage_seconds[name], list(read(record.stages[name])))
 
 
 def _ir(text: str) -> Iterator[Line]:
@@ -82,7 +80,7 @@ def _assembly(text: str) -> Iterator[Line]:
         if match := _ASSEMBLY_PLACE.match(line):
             current = (files.get(match[1], ""), int(match[2])) if int(match[2]) else None
         elif match := _SASS_PLACE.match(line):
-            current = match[1], int(match[2])
+            current = _unquoted(match[1]), int(match[2])
         elif line.strip() and not re.match(r"\s*(\.file|\.cfi_|// (begin|end) inline|\$L__tmp|\.Ltmp)", line):
             yield Line(re.sub(r" {4,}", "  ", line.expandtabs(2)).rstrip(), current)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
-from tilewright.analysis.aliasing import Aliases
+from tilewright.analysis.aliasing import EVERYWHERE, Aliases, Regions
 from tilewright.ir import ops
 from tilewright.ir.graph import Function, Operation
 from tilewright.ir.types import TOKEN
@@ -23,9 +23,9 @@ class Pact(NamedTuple):
 
 
 class Touch(NamedTuple):
-    """An access to bytes of shared memory, through a global pointer, or (None) to any global memory."""
+    """An access to bytes of shared memory, or to regions of global memory."""
 
-    place: range | Value | None
+    place: range | Regions
     writes: bool
     pacts: frozenset[Pact] = frozenset()
     offsets: range = range(0)
@@ -54,18 +54,6 @@ class Hazards:
         readers = [kind for kind, access in gpu.ACCESSES.items() if access is gpu.Access.ASYNC_READ]
         self._read_asynchronously = {b for op in function.ops() if op.kind in readers for b in gpu.buffers_of(op)}
 
-    def conflict(self, wanted: Iterable[Touch], earlier: Iterable[Touch]) -> bool:
-        return any(
-            (a.writes or b.writes) and self._overlap(a.place, b.place) and not _have_pact(a, b)
-            for a in wanted
-            for b in earlier
-        )
-
-    def _overlap(self, a: range | Value | None, b: range | Value | None) -> bool:
-        if isinstance(a, range) or isinstance(b, range):
-            return isinstance(a, range) and isinstance(b, range) and a.start < b.stop and b.start < a.stop
-        return a is None or b is None or self._aliases.may_alias(a, b)
-
     def event(self, op: Operation) -> Event:
         event = self._shared_event(op) if op.kind in gpu.ACCESSES else self._global_event(op)
         if scratch := gpu.scratch_of(op):
@@ -81,7 +69,9 @@ class Hazards:
         if op.kind in (ops.ATOMIC, ops.CAS):
             return self._atomic_event(op)
         if op.kind is ops.INLINE_ASM and not op.attrs.get("pure"):
-            touches = tuple(Touch(operand, True) for operand in op.operands if operand.type.is_pointer)
+            touches = tuple(
+                Touch(self._aliases.regions(operand), True) for operand in op.operands if operand.type.is_pointer
+            )
             return Event(op, touches, touches)
         return Event(op, meets=op.kind is ops.BARRIER)
 
@@ -93,10 +83,10 @@ class Hazards:
             offsets = footprint.span(pointer.type.shape)
             pacts.append(_pact_on(footprint, "the same scalars", needs_distance=True))
             # Tiles that lie a whole number of periods apart either miss each other or match, element for element.
-            if pointer in self._private and (period := 1 << (len(offsets) - 1).bit_length()) <= 1 << 32:
+            if pointer in self._private and (period := 1 << (offsets.stop - offsets.start - 1).bit_length()) <= 1 << 32:
                 rest = footprint.modulo(period)
                 pacts.append(_pact_on(rest, (rest.constant, rest.steps, pointer.type, self._private[pointer])))
-        return Touch(pointer, writes, frozenset(pacts), offsets)
+        return Touch(self._aliases.regions(pointer), writes, frozenset(pacts), offsets)
 
     def _atomic_event(self, op: Operation) -> Event:
         """A release publishes what every thread of the program did, and an acquire informs every thread."""
@@ -104,7 +94,7 @@ class Hazards:
         commutes = not is_observed and op.attrs.get("op", "xchg") != "xchg"
         pacts = (Pact(op), Pact((op.attrs["op"], op.result.type.element))) if commutes else ()
         update = self._through(op.operands[0], True, *pacts)
-        everything = (Touch(None, True, frozenset(pacts[:1])),)
+        everything = (Touch(EVERYWHERE, True, frozenset(pacts[:1])),)
         releases = op.attrs["sem"] in ("release", "acq_rel")
         acquires = op.attrs["sem"] in ("acquire", "acq_rel") and is_observed
         return Event(op, (update, *everything * releases), (update, *everything * acquires))
@@ -127,6 +117,28 @@ class Hazards:
             touches.append(self._through(operands[2], False))
             return Event(op, tuple(touches), starts=tuple(touches))
         return Event(op, tuple(touches), tuple(touches))
+
+
+def conflict(wanted: Iterable[Touch], earlier: Iterable[Touch]) -> bool:
+    return any(
+        (a.writes or b.writes) and _overlap(a.place, b.place) and not _have_pact(a, b) for a in wanted for b in earlier
+    )
+
+
+def summarized(touches: Iterable[Touch]) -> frozenset[Touch]:
+    """Fewer touches, which conflict with whatever these do."""
+    found: dict[Hashable, Touch] = {}
+    for touch in touches:
+        known = found.setdefault(key := (touch.place, touch.writes, touch.needs_fence), touch)
+        offsets = range(min(known.offsets.start, touch.offsets.start), max(known.offsets.stop, touch.offsets.stop))
+        found[key] = known._replace(pacts=known.pacts & touch.pacts, offsets=offsets)
+    return frozenset(found.values())
+
+
+def _overlap(a: range | Regions, b: range | Regions) -> bool:
+    if isinstance(a, range) or isinstance(b, range):
+        return isinstance(a, range) and isinstance(b, range) and a.start < b.stop and b.start < a.stop
+    return bool(a & b)
 
 
 def _pact_on(footprint: Footprint, terms: Hashable, needs_distance: bool = False) -> Pact:

@@ -11,6 +11,7 @@ like any other, so copies that a prologue started are waited for before an epilo
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
@@ -18,16 +19,21 @@ from tilewright.ir import ops
 from tilewright.ir.builder import Builder
 from tilewright.ir.graph import Block, Function, Operation
 from tilewright.ir.kinds import OpKind
-from tilewright.ir.loops import Loops
+from tilewright.ir.loops import Loop, Loops
 from tilewright.ir.types import TOKEN
 from tilewright.ir.values import Value
 from tilewright.targets.gpu import ops as gpu
 from tilewright.targets.gpu.copy_groups import count_pending_groups
-from tilewright.targets.gpu.hazards import Event, Hazards, Pact, Touch
+from tilewright.targets.gpu.hazards import Event, Hazards, Pact, Touch, conflict, summarized
 
 # The synchronisation to add: each entry is the kind of operation, and the operation that it goes before.
 Plan = set[tuple[OpKind, Operation]]
 _IN_ORDER = (gpu.COMMIT, gpu.WAIT, gpu.PROXY_FENCE, ops.BARRIER)
+
+# These keep the time linear in an unrolled kernel. Past them, it may get barriers that it could do without.
+_MOST_TOUCHES = 32  # that a state tells apart
+_MOST_TRIALS_IN_A_LOOP = 4  # only its first barriers see what came before the loop, or from its last round
+_MOST_TRIAL_EVENTS = 10_000
 
 
 def place_barriers(function: Function, private: Mapping[Value, Hashable] | None = None) -> None:
@@ -39,10 +45,8 @@ def place_barriers(function: Function, private: Mapping[Value, Hashable] | None 
     while missing := flow.missing_from(plan):
         plan |= missing
     anchors = [event.op for events in flow.events.values() for event in events]
-    for anchor in anchors:
-        for kind in (gpu.WAIT, ops.BARRIER):
-            if (kind, anchor) in plan:
-                plan = _move_out_of_loops(kind, anchor, plan, flow, loops)
+    for kind, anchor, loop in _trials(plan, anchors, loops)[: max(_MOST_TRIAL_EVENTS // len(anchors), 2)]:
+        plan = _move_out_of_loops(kind, anchor, plan, flow, loop)
     plan |= flow.fences_for(plan)
     for anchor in anchors:
         for kind in _IN_ORDER:
@@ -73,23 +77,21 @@ class _State(NamedTuple):
         return state
 
 
+_CLEAN = _State(frozenset(), {})
+
+
 class _Flow:
     """The operations that matter, block by block in reverse post-order."""
 
     def __init__(self, order: list[Block], hazards: Hazards) -> None:
-        self._hazards = hazards
         self._fences: Plan = set()
-        every = {block: [hazards.event(op) for op in block.ops] for block in order}
-        pacts = {pact for events in every.values() for e in events for t in (*e.leaves, *e.starts) for pact in t.pacts}
-        self._lapses: dict[Block | Operation, frozenset[Pact]] = {}
-        for pact in pacts:
-            for definition in filter(None, (value.op or value.block for value in pact.values)):
-                self._lapses[definition] = self._lapses.get(definition, frozenset()) | {pact}
-        self.events = {block: list(filter(self._matters, events)) for block, events in every.items()}
-
-    def _matters(self, event: Event) -> bool:
-        op = event.op
-        return any(event[1:]) or op.kind in _IN_ORDER or op.kind.is_terminator or op in self._lapses
+        self.events = {block: [*filter(_matters, map(hazards.event, block.ops))] for block in order}
+        touches = (t for events in self.events.values() for event in events for t in (*event.leaves, *event.starts))
+        lapses: dict[Block | None, set[Pact]] = {}
+        for pact in {pact for touch in touches for pact in touch.pacts}:
+            for value in pact.values:
+                lapses.setdefault(value.block, set()).add(pact)
+        self._lapses = {block: frozenset(pacts) for block, pacts in lapses.items()}
 
     def fences_for(self, plan: Plan) -> Plan:
         """Each writer fences before the barrier that shows its writes to the threads that start asynchronous reads."""
@@ -99,21 +101,23 @@ class _Flow:
 
     def missing_from(self, plan: Plan) -> Plan:
         """What the first sweep that finds any hazard adds. Later sweeps would see states that this makes stale."""
+        entering: dict[Block, _State] = {}
         leaving: dict[Block, _State] = {}
         extended = set(plan)
         changed = True
         while changed and len(extended) == len(plan):
             changed = False
             for block, events in self.events.items():
-                state = _State(frozenset(), {})
+                state = entering.get(block, _CLEAN)  # so that it only grows, and the sweeps end
                 for source in block.predecessors:
-                    if source in leaving:
-                        state = state.merged(leaving[source])
+                    state = state.merged(leaving.get(source, _CLEAN))
+                if entering.get(block) == state:
+                    continue
+                entering[block], changed = state, True
                 if block in self._lapses:
                     state = state.without_pacts(self._lapses[block])
                 for event in events:
-                    state = self._apply(event, self._prepare(event, state, extended))
-                changed |= leaving.get(block) != state
+                    state = _apply(event, self._prepare(event, state, extended))
                 leaving[block] = state
         return extended - plan
 
@@ -121,35 +125,47 @@ class _Flow:
         """Add to the plan what the event needs before it, and give the state after that."""
         op = event.op
         # A program's shared memory may go to another as soon as it ends.
-        must_land = self._hazards.conflict(event.needs, state.in_flight) or (op.kind is ops.RETURN and state.in_flight)
-        if must_land:
+        if conflict(event.needs, state.in_flight) or (op.kind is ops.RETURN and state.in_flight):
             plan.add((gpu.WAIT, op))
             if 0 in state.in_flight.values():
                 plan.add((gpu.COMMIT, op))
         for kind in (gpu.COMMIT, gpu.WAIT):
             if (kind, op) in plan:
                 state = state.after(kind)
-        if self._hazards.conflict(event.needs, state.unordered):
+        if conflict(event.needs, state.unordered):
             plan.add((ops.BARRIER, op))
         if (event.meets or (ops.BARRIER, op) in plan) and any(touch.needs_fence for touch in state.unordered):
             self._fences.add((gpu.PROXY_FENCE, op))
         return state.after(ops.BARRIER) if (ops.BARRIER, op) in plan else state
 
-    def _apply(self, event: Event, state: _State) -> _State:
-        op = event.op
-        if op.kind in (gpu.COMMIT, gpu.WAIT):
-            state = state.after(op.kind, op.attrs.get("pending", 0))
-        unordered = frozenset(event.ends) if event.meets else state.unordered.union(event.leaves)
-        state = _State(unordered, state.in_flight | dict.fromkeys(event.starts, 0))
-        return state.without_pacts(self._lapses[op]) if op in self._lapses else state
+
+def _matters(event: Event) -> bool:
+    return any(event[1:]) or event.op.kind in _IN_ORDER or event.op.kind.is_terminator
 
 
-def _move_out_of_loops(kind: OpKind, anchor: Operation, plan: Plan, flow: _Flow, loops: Loops) -> Plan:
+def _apply(event: Event, state: _State) -> _State:
+    if event.op.kind in (gpu.COMMIT, gpu.WAIT):
+        state = state.after(event.op.kind, event.op.attrs.get("pending", 0))
+    unordered = frozenset(event.ends) if event.meets else state.unordered.union(event.leaves)
+    if len(unordered) > _MOST_TOUCHES:
+        unordered = summarized(unordered)
+    return _State(unordered, state.in_flight | dict.fromkeys(event.starts, 0))
+
+
+def _trials(plan: Plan, anchors: list[Operation], loops: Loops) -> list[tuple[OpKind, Operation, Loop]]:
+    trials = []
+    counts: Counter[Loop] = Counter()
+    for anchor in anchors:
+        loop = anchor.block and loops.innermost(anchor.block)
+        for kind in (gpu.WAIT, ops.BARRIER):
+            if loop and (kind, anchor) in plan and counts[loop] < _MOST_TRIALS_IN_A_LOOP:
+                counts[loop] += 1
+                trials.append((kind, anchor, loop))
+    return trials
+
+
+def _move_out_of_loops(kind: OpKind, anchor: Operation, plan: Plan, flow: _Flow, loop: Loop | None) -> Plan:
     """In a loop, a barrier may have been made needless by a later one, or be needed in the first round alone."""
-    assert anchor.block is not None
-    loop = loops.innermost(anchor.block)
-    if loop is None:
-        return plan
     without = plan - {(kind, anchor)}
     if not flow.missing_from(without):
         return without

@@ -50,6 +50,7 @@ def build_with_retry(
     if runner.record:
         runner.record.passes += best.record.passes
         runner.record.stages |= best.record.stages
+        runner.record.stage_seconds |= best.record.stage_seconds
         runner.record.notes += best.record.notes
     return Build(best.build.binary, best.build.metadata | {"attempts": [each.facts for each in search.attempts]})
 

@@ -14,7 +14,7 @@ from tilewright.ir.graph import Module
 from tilewright.ir.printer import print_module
 from tilewright.options import Options
 from tilewright.passes.low_pressure import LOW_PRESSURE
-from tilewright.passes.runner import Runner, Step
+from tilewright.passes.runner import Runner
 from tilewright.passes.vectorizer import vectorize
 from tilewright.targets.base import Build
 from tilewright.targets.gpu.lower import lower
@@ -75,7 +75,7 @@ def _build_once(architecture: Architecture, module: Module, runner: Runner, low_
     start = time.perf_counter()
     assembly = ptxas.assemble(ptx, architecture, runner.options.enable_fp_fusion)
     if runner.record and find_program("nvdisasm"):
-        _keep(runner, "sass", time.perf_counter() - start, ptxas.disassemble(assembly.cubin))
+        runner.stage("sass", lambda: ptxas.disassemble(assembly.cubin), time.perf_counter() - start)
     metadata |= {
         "registers": assembly.registers,
         "spill_bytes": assembly.spill_stores,
@@ -105,11 +105,5 @@ def lanes_to_ptx(module: Module, runner: Runner, architecture: Architecture, thr
 def _stage(runner: Runner, name: str, make: Callable[[], str]) -> str:
     start = time.perf_counter()
     text = make()
-    _keep(runner, name, time.perf_counter() - start, text)
+    runner.stage(name, lambda: text, time.perf_counter() - start)
     return text
-
-
-def _keep(runner: Runner, name: str, seconds: float, text: str) -> None:
-    if runner.record:
-        runner.record.passes.append(Step(name, text, seconds))
-        runner.record.stages[name] = text
