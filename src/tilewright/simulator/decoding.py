@@ -1,8 +1,9 @@
 """What an instruction's decoder works with: its modifiers, its operands as register slots, and ways to build a step."""
 
+import builtins
 import struct
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -59,6 +60,7 @@ class Decoding:
         self.reads: list[int] = []
         self.writes: list[int] = []
         self.asynchronous: tuple[list[int], list[int]] = ([], [])  # registers written and read in the background
+        self.formula: tuple[Any, ...] = ()  # the arguments of `compute`, which serve again for the same opcode
         self.copies = False  # a move between registers, whole or in parts
 
     def error(self, message: str) -> PTXError:
@@ -73,7 +75,7 @@ class Decoding:
             raise self.error(f"this instruction needs {target}, and the target is {self.kernel.module.target}")
 
     def flag(self, name: str) -> bool:
-        return self.option((name,)) is not None
+        return name in self.modifiers and self.option((name,)) is not None
 
     def option(self, names: Iterable[str]) -> str | None:
         for modifier in self.modifiers:
@@ -95,7 +97,7 @@ class Decoding:
 
     def space(self, *allowed: str) -> str:
         """The state space that the modifiers name, or 'generic'."""
-        name = self.option([name for name in SPACES if name.partition("::")[0] in allowed])
+        name = self.option([name for name in self.modifiers if name in SPACES and name.partition("::")[0] in allowed])
         return SPACES[name] if name else "generic"
 
     def skip_cache_hints(self) -> int:
@@ -111,7 +113,7 @@ class Decoding:
             raise self.error(f"expected {wanted} operands, found {len(operands)}")
         return operands
 
-    def expect(self, operand: Operand, kind: "type[T]", wanted: str) -> T:
+    def expect(self, operand: Operand, kind: builtins.type[T], wanted: str) -> T:
         if not isinstance(operand, kind):
             raise self.error(f"expected {wanted} as operand")
         return operand
@@ -123,7 +125,7 @@ class Decoding:
         return value
 
     def vector(self, operand: Operand, length: int) -> list[Operand]:
-        items = operand if isinstance(operand, list) else [operand]
+        items: list[Operand] = operand if isinstance(operand, list) else [operand]
         if len(items) != length:
             raise self.error(f"expected a vector of {length} elements, found {len(items)}")
         return items
@@ -197,9 +199,12 @@ class Decoding:
             offset += WINDOWS[symbol.space] if space == "generic" else 0
         bits = self.bits(slot)
         displacement = RAW[bits].type(offset % (1 << bits))
-        if not displacement:
-            return lambda block, threads: block.registers[slot].take(threads).astype(np.int64)
-        return lambda block, threads: (block.registers[slot].take(threads) + displacement).astype(np.int64)
+
+        def addresses(block: Block, threads: Array) -> Array:
+            bases = block.registers[slot] if len(threads) == block.width else block.registers[slot].take(threads)
+            return (bases + displacement if displacement else bases).astype(np.int64)
+
+        return addresses
 
     def label(self, operand: Operand) -> int:
         name = self.expect(operand, str, "a label")
@@ -212,12 +217,13 @@ class Decoding:
 
     def compute(self, function: Callable[..., Array], result: Type, *arguments: Type) -> Step:
         """The step of `op d, a, b, ...`, where `d = function(a, b, ...)` on arrays of the given types."""
+        self.formula = (function, result, *arguments)
         target, *sources = self.operands(1 + len(arguments))
         slots = [(self.source(operand, type), type.dtype) for operand, type in zip(sources, arguments, strict=True)]
         return pure_step(function, self.target(target, result), result.raw, slots)
 
     def _checked(self, slot: int, name: str, type: Type, wider: bool) -> int:
-        bits = self.bits(slot)
+        bits = self.kernel.slots[slot].bits
         if bits != type.bits and not (wider and bits > type.bits > 1):
             raise self.error(f"{name} is a {bits}-bit register, where .{type.name} is needed")
         return slot
@@ -247,13 +253,24 @@ def literal_bits(literal: int | FloatBits, type: Type) -> int | None:
 
 
 def pure_step(function: Callable[..., Array], target: int, raw: np.dtype, sources: list[tuple[int, np.dtype]]) -> Step:
-    """Most of a kernel's time is spent here, hence the separate case for two operands."""
+    """Most of a kernel's time is spent here, hence the separate case for two operands.
+
+    That case remembers its last result. Whatever depends only on the thread's number is then the very same array in
+    every block and every iteration, and is computed once.
+    """
     if len(sources) == 2:
         (a, a_type), (b, b_type) = sources
+        is_plain = isinstance(function, np.ufunc) and a_type is b_type is raw
+        last: tuple[Any, Any, Any] = None, None, None
 
         def binary(block: Block, mask: Array) -> None:
+            nonlocal last
             registers = block.registers
-            value = function(registers[a].view(a_type), registers[b].view(b_type)).view(raw)
+            x, y = registers[a], registers[b]
+            last_x, last_y, value = last
+            if x is not last_x or y is not last_y:
+                value = function(x, y) if is_plain else function(x.view(a_type), y.view(b_type)).view(raw)
+                last = x, y, value
             registers[target] = value if mask is block.everyone else np.where(mask, value, registers[target])
 
         return binary

@@ -55,7 +55,8 @@ def narrow(x: Array, to: Type, mode: str = "rn", finite: bool = False) -> Array:
 def flush(x: Array, type: Type) -> Array:
     """Subnormal numbers become zeros of the same sign."""
     tiny = 2.0 ** (_FORMATS[type.element.name][1] if type.name != "f64" else -1022)
-    return np.where(np.abs(x) < x.dtype.type(tiny), x * x.dtype.type(0), x)
+    small = np.abs(x) < x.dtype.type(tiny)
+    return np.where(small, x * x.dtype.type(0), x) if np.count_nonzero(small) else x
 
 
 def saturate(x: Array) -> Array:
@@ -89,6 +90,16 @@ def sum_to_odd(a: Array, b: Array, mode: str = "rn") -> Array:
         return total
     overshot = inexact & (np.signbit(error) != np.signbit(total))
     return ((total.view(np.int64) - overshot) | inexact).view(np.float64)
+
+
+def fma_single(a: Array, b: Array, c: Array) -> Array:
+    """To nearest. Rounding to a double first does harm only if that lands on a tie, or among the subnormals."""
+    product = widen(a) * b
+    total = product + c
+    bits = total.view(np.uint64)
+    if np.count_nonzero((bits << 35 == 1 << 63) | (bits * 2 - 1 < (1023 - 126) << 53)):
+        total = sum_to_odd(product, widen(c))
+    return total.astype(np.float32)
 
 
 def round_double(nearest: Array, error: Array, mode: str) -> Array:

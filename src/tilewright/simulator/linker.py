@@ -2,6 +2,7 @@
 
 import re
 from graphlib import CycleError, TopologicalSorter
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from .types import TYPES, Array
 _OLDEST_ARCH = 80
 _LARGEST_VARIABLE = 1 << 28
 _FLOAT_TYPES = frozenset(name for name, type in TYPES.items() if type.kind == "f")
+
+Formulas = dict[tuple[str, int, type], tuple[Any, ...]]
 
 
 class ModuleData:
@@ -70,14 +73,15 @@ def link(module: Module, entry: Function, data: ModuleData) -> Kernel:
     functions = _callees_first(module, entry)
     for function, start in zip(functions, np.cumsum([0] + [len(each.body or []) for each in functions]), strict=False):
         kernel.starts[function.name] = int(start)
-    decodings = []
+    places = {syntax.location for function in functions for syntax in function.body or []}
+    lines = {at: SourceLine(module.files[at[0]], at[1]) if at and at[0] in module.files else None for at in places}
+    decodings: list[Decoding] = []
     for function in functions:
         for syntax in function.body or []:
-            file, line = syntax.location or (0, 0)
-            source = SourceLine(module.files[file], line) if line and file in module.files else None
-            kernel.sites.append(Site(syntax.line, syntax.opcode, source))
+            kernel.sites.append(Site(syntax.line, syntax.opcode, lines[syntax.location]))
             decodings.append(Decoding(kernel, function, syntax, kernel.sites[-1], len(decodings)))
-    steps = watch_wgmma_registers(decodings, [_decode(op) for op in decodings])
+    formulas: Formulas = {}
+    steps = watch_wgmma_registers(decodings, [_decode_like_earlier(op, formulas) for op in decodings])
     kernel.steps = [_guarded(op, step) for op, step in zip(decodings, steps, strict=True)]
     return kernel
 
@@ -97,6 +101,17 @@ def _callees_first(module: Module, entry: Function) -> list[Function]:
     except CycleError as error:
         function = module.functions[error.args[1][0]]
         raise PTXError(f"{function.name} is recursive, which is not simulated", function.line) from None
+
+
+def _decode_like_earlier(op: Decoding, formulas: Formulas) -> Step:
+    operands = op.syntax.operands
+    form = op.syntax.opcode, len(operands), type(operands and operands[0])
+    if form in formulas:
+        return op.compute(*formulas[form])
+    step = _decode(op)
+    if op.formula:
+        formulas[form] = op.formula
+    return step
 
 
 def _decode(op: Decoding) -> Step:

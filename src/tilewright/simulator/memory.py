@@ -103,10 +103,10 @@ class Memory:
         addresses, size = access.addresses, access.size
         if not len(addresses):
             return []
-        if np.bitwise_or.reduce(addresses) & (size - 1):
+        if np.count_nonzero(addresses & (size - 1)):
             position = int((addresses & (size - 1) != 0).argmax())
             raise MisalignedAddressError(f"{self._describe(space, access, verb, position)}, which is misaligned")
-        low, high = int(np.minimum.reduce(addresses)), int(np.maximum.reduce(addresses))
+        low, high = addresses.item(addresses.argmin()), addresses.item(addresses.argmax())
         segment, window = self._find(space, low, verb)
         if segment and high - window + size <= segment.end:
             return [(segment, None, access, self._offsets(segment, window, access))]

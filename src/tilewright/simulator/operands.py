@@ -2,6 +2,7 @@
 
 import re
 import struct
+from functools import lru_cache
 
 from .errors import PTXError
 from .syntax import Address, Displaced, FloatBits, Negated, Operand, Pair
@@ -12,13 +13,33 @@ _STARTS_NAME = frozenset("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_$
 _INTEGER = re.compile(r"(?:0[xX]([0-9a-fA-F]{1,32})|0[bB]([01]{1,64})|(0[0-7]{0,22})|([1-9][0-9]{0,19}))U?")
 _FLOAT_BITS = re.compile(r"0[fF][0-9a-fA-F]{8}|0[dD][0-9a-fA-F]{16}")
 _DECIMAL = re.compile(r"[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?")
+_REGISTER = re.compile(NAME, re.ASCII)
+_FLAT_OPERAND = re.compile(r"\s*+\{([^{}]++)\}\s*+|([^{},]++)")
+_FLAT_LIST = re.compile(rf"(?:{_FLAT_OPERAND.pattern})(?:,(?:{_FLAT_OPERAND.pattern}))*+")
 _CLOSERS = {"{": "}", "(": ")"}
 _DEEPEST = 8
 _END = "the end of the statement"
 
 
 def parse_operands(text: str, line: int) -> list[Operand]:
+    """Most statements are flat lists of operands that have been seen before, so those are tried one by one first."""
+    try:
+        if "{" not in text:
+            return list(map(_single, text.split(",")))
+        if _FLAT_LIST.fullmatch(text):
+            parts = _FLAT_OPERAND.findall(text)
+            return [list(map(_single, vector.split(","))) if vector else _single(other) for vector, other in parts]
+    except ValueError:
+        pass
     return _Reader(text, line).sequence(_END, 0)
+
+
+@lru_cache(maxsize=1 << 14)
+def _single(text: str) -> Operand:
+    if _REGISTER.fullmatch(name := text.strip()):
+        return name
+    (operand,) = _Reader(text, 0).sequence(_END, 0)
+    return operand
 
 
 class _Reader:

@@ -1,5 +1,6 @@
 """Loads PTX, and launches its kernels as the driver would."""
 
+import gc
 import itertools
 import math
 import numbers
@@ -34,7 +35,14 @@ Parameter = int | float | bytes
 
 def load(ptx: str) -> "Program":
     """Parses and decodes a PTX module. Raises `PTXError` if it is invalid or cannot be simulated."""
-    return Program(ptx)
+    # Loading makes many objects and no garbage, and a collection would walk all that the process holds.
+    collects = gc.isenabled()
+    gc.disable()
+    try:
+        return Program(ptx)
+    finally:
+        if collects:
+            gc.enable()
 
 
 class Program:

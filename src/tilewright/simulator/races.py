@@ -6,6 +6,7 @@ read is only appended there, so reading is cheap and writes do the work.
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -40,7 +41,12 @@ class Access:
 
 def _cells(offsets: Array, size: int, cell: int) -> Array:
     first = offsets >> (cell.bit_length() - 1)
-    return first if size == cell else (first[:, None] + np.arange(size // cell)).ravel()
+    return first if size == cell else first.repeat(size // cell) + _ramp(len(first), size // cell)
+
+
+@lru_cache(maxsize=64)
+def _ramp(count: int, period: int) -> Array:
+    return np.arange(count * period) % period
 
 
 def _per_cell(values: Array, size: int, cell: int) -> Array:

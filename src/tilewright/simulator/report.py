@@ -30,10 +30,9 @@ class Counters:
 
     def count(self, space: str, access: Access) -> None:
         if space == "global":
-            requests = 0 if access.proxy else access.threads // WARP
-            keys = (access.addresses & -32) | requests
-            keys.sort()
-            self._sectors[access.site] += 1 + int(np.count_nonzero(keys[1:] != keys[:-1]))
+            # Only the distances matter, and where the first address is in its sector.
+            offsets = access.addresses - (int(access.addresses[0]) & -32)
+            self._sectors[access.site] += _sectors(b"" if access.proxy else access.threads.tobytes(), offsets.tobytes())
         elif not access.proxy:
             self._conflicts[access.site] += _conflicts(
                 access.threads.tobytes(), access.addresses.tobytes(), access.size
@@ -44,6 +43,14 @@ class Counters:
         return Report(sum(conflicts.values()), sum(sectors.values()), conflicts, sectors)
 
 
+@lru_cache(maxsize=128)
+def _sectors(threads: bytes, offsets: bytes) -> int:
+    """Each warp's access is a request. With no threads, all of it is one."""
+    keys = (np.frombuffer(offsets, np.int64) & -32) | (np.frombuffer(threads, np.int64) // WARP if threads else 0)
+    keys.sort()
+    return 1 + int(np.count_nonzero(keys[1:] != keys[:-1]))
+
+
 @lru_cache(maxsize=2048)
 def _conflicts(threads: bytes, addresses: bytes, size: int) -> int:
     """Extra passes through the banks. One pass serves 128 bytes: a warp, or a half or a quarter for wide accesses."""
@@ -51,7 +58,8 @@ def _conflicts(threads: bytes, addresses: bytes, size: int) -> int:
     slots = 4 * _BANKS // width
     phases = np.frombuffer(threads, np.int64) // slots
     words = (np.frombuffer(addresses, np.int64) & 0xFFFFFF) // width
-    distinct = np.unique(phases << 24 | words)
+    keys = np.sort(phases << 24 | words)
+    distinct = keys[np.append(True, keys[1:] != keys[:-1])]
     depth = np.bincount((distinct >> 24) * slots + distinct % slots, minlength=(int(phases.max()) + 1) * slots)
     return int(np.maximum(depth.reshape(-1, slots).max(axis=1) - 1, 0).sum())
 

@@ -59,7 +59,8 @@ class GlobalMemory:
             for origin in range(start - start % _WIDEST, end, _LONGEST):
                 stop = min(end, origin + _LONGEST)
                 # The view may stick out at both ends, within 16 aligned bytes; nothing out there is ever touched.
-                data = np.frombuffer((ctypes.c_char * align_up(stop - origin, _WIDEST)).from_address(origin), np.uint8)
+                view = memoryview((ctypes.c_char * align_up(stop - origin, _WIDEST)).from_address(origin))
+                data = np.frombuffer(view, np.uint8)
                 self.segments.append(Segment("global", origin, max(start, origin), stop, data, self.ranges))
         self.starts = [segment.start for segment in self.segments]
 

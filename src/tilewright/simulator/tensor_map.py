@@ -5,6 +5,7 @@ The hardware's encoding is secret, so this one is the simulator's own. Kernels c
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +25,7 @@ LAYOUT = np.dtype(
         "itemsize": SIZE,
     }
 )
+FIELDS: dict[str, Any] = dict(LAYOUT.fields or ())  # name: (dtype, offset)
 # In the order of `tensormap.replace`, which is not that of CUtensorMapDataType.
 _ELEMENTS = ("u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", "f32", "f64", "bf16", "tf32", "tf32")
 _FROM_DRIVER_TYPE = (0, 1, 2, 3, 4, 5, 6, 7, 9, 10, 8, 11, 12)
@@ -47,19 +49,15 @@ def encode_tensor_map(
 
     Dimensions go from the innermost outward. `global_strides` is in bytes, and leaves out the innermost.
     """
-    if not 1 <= rank <= MAX_RANK or {len(global_dim), len(global_strides) + 1, len(box_dim), len(element_strides)} != {
-        rank
-    }:
+    ranks = {len(global_dim), len(global_strides) + 1, len(box_dim), len(element_strides)}
+    if not 1 <= rank <= MAX_RANK or ranks != {rank}:
         raise LaunchError(f"a tensor map has a rank of 1 to {MAX_RANK}, as many dimensions, and one stride fewer")
     if data_type not in range(len(_ELEMENTS)) or l2_promotion not in range(4):
         raise LaunchError(f"data type {data_type} or L2 promotion {l2_promotion} is not known")
-    scalars = (address, rank - 1, _FROM_DRIVER_TYPE[data_type], interleave, swizzle, oob_fill)
+    contents: list[Any] = [address, global_strides, global_dim, box_dim, element_strides]
+    contents += [rank - 1, _FROM_DRIVER_TYPE[data_type], interleave, swizzle, oob_fill]
     fields = np.zeros((), LAYOUT)
-    for name, values in zip(
-        LAYOUT.names or (),
-        (scalars[0], global_strides, global_dim, box_dim, element_strides, *scalars[1:]),
-        strict=True,
-    ):
+    for name, values in zip(FIELDS, contents, strict=True):
         numbers = [int(value) for value in (values if fields[name].ndim else [values])]
         if not all(0 <= number < 1 << 8 * fields[name].itemsize for number in numbers):
             raise LaunchError(f"the tensor map's {name} is out of range: {values}")

@@ -1,6 +1,7 @@
 """PTX's types. A register holds the bare bits of every thread's value, and an instruction views them as its type."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -33,7 +34,7 @@ class Type:
     def packed(self) -> bool:
         return self.name.endswith("x2")
 
-    @property
+    @cached_property
     def element(self) -> "Type":
         return TYPES[self.name.removesuffix("x2")]
 

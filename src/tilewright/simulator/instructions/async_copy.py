@@ -61,12 +61,14 @@ def _read(block: Block, access: Access, lengths: Array) -> Array:
     """Reads the first `lengths` bytes at each address, and fills the rest with zeros."""
     size = access.size
     whole = lengths == size
-    if whole.all():
+    if np.count_nonzero(whole) == len(whole):
         return block.memory.load("global", access)
     if lengths.max() > size:
         raise IllegalInstructionError(f"thread {access.threads[lengths.argmax()]} has a source size above {size} bytes")
     data = np.zeros(len(lengths), f"V{size}")
     data[whole] = block.memory.load("global", access.part(whole))
+    if np.count_nonzero(lengths) == np.count_nonzero(whole):
+        return data
     rows, columns = ((np.arange(size) < lengths[:, None]) & ~whole[:, None]).nonzero()
     partial = access.part(rows)
     if (misaligned := partial.addresses % size != 0).any():

@@ -12,6 +12,11 @@ from ..types import F32, HALVES, Array, Type
 from .floating import extreme
 from .synchronizing import Polls, Releases
 
+
+def _compare_and_swap(old: Array, expected: Array, new: Array) -> Array:
+    return np.where(old == expected, new, old)
+
+
 _WORDS = ("u32", "s32", "u64", "s64")
 # Each operation, as a function of the old value and the operands, and its types.
 OPERATIONS: dict[str, tuple[Callable[..., Array], tuple[str, ...]]] = {
@@ -19,7 +24,7 @@ OPERATIONS: dict[str, tuple[Callable[..., Array], tuple[str, ...]]] = {
     "or": (np.bitwise_or, ("b32", "b64")),
     "xor": (np.bitwise_xor, ("b32", "b64")),
     "exch": (lambda old, new: new, ("b32", "b64")),
-    "cas": (lambda old, expected, new: np.where(old == expected, new, old), ("b16", "b32", "b64")),
+    "cas": (_compare_and_swap, ("b16", "b32", "b64")),
     "add": (np.add, ("u32", "s32", "u64", "f32", "f64", *HALVES)),
     "inc": (lambda old, limit: np.where(old >= limit, old - old, old + 1), ("u32",)),
     "dec": (lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1), ("u32",)),

@@ -1,5 +1,6 @@
 """The sixteen numbered barriers of a block: `bar` and `barrier`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,7 +13,7 @@ from ..types import PRED, U32, WARP, Array
 from .warp import converged
 
 _BARRIERS = 16
-_REDUCTIONS = {"popc": np.count_nonzero, "and": np.all, "or": np.any}
+_REDUCTIONS: dict[str, Callable[[Array], object]] = {"popc": np.count_nonzero, "and": np.all, "or": np.any}
 
 
 @dataclass
@@ -88,9 +89,8 @@ class Barriers:
         block, barrier = self._block, self._open[number]
         if barrier.expected:
             present = (barrier.arrived | ~block.live).reshape(-1, WARP).all(axis=1)
-            complete = (
-                WARP * np.count_nonzero(present & barrier.arrived.reshape(-1, WARP).any(axis=1)) >= barrier.expected
-            )
+            warps = int(np.count_nonzero(present & barrier.arrived.reshape(-1, WARP).any(axis=1)))
+            complete = WARP * warps >= barrier.expected
         else:
             # An aligned barrier promises that all threads reach it. The other kind lets them exit instead.
             complete = not ((block.everyone if barrier.arrivals[0][0].aligned else block.live) & ~barrier.arrived).any()

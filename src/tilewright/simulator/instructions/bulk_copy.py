@@ -244,9 +244,9 @@ def _prefetch(op: Decoding) -> Step:
 @instruction("tensormap.replace.tile")
 def _replace(op: Decoding) -> Step:
     op.require_target("sm_90a")
-    name, space = op.choice(tensor_map.LAYOUT.names or ()), op.space("global", "shared")
+    name, space = op.choice(tensor_map.FIELDS), op.space("global", "shared")
     op.choice(("b1024",))
-    field, offset = (tensor_map.LAYOUT.fields or {})[name][:2]
+    field, offset = tensor_map.FIELDS[name][:2]
     type = op.type(f"b{8 * field.base.itemsize}")
     operands = op.operands(3 if field.shape else 2)
     if field.shape:

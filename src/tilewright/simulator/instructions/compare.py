@@ -94,15 +94,19 @@ def _set(op: Decoding) -> Step:
     return step
 
 
+def _pick(a: Array, b: Array, condition: Array) -> Array:
+    return np.where(condition, a, b)
+
+
 @instruction("selp")
 def _select(op: Decoding) -> Step:
     type = op.type(*_SCALARS)
-    return op.compute(lambda a, b, condition: np.where(condition, a, b), type, type, type, PRED)
+    return op.compute(_pick, type, type, type, PRED)
 
 
 @instruction("slct")
 def _select_by_sign(op: Decoding) -> Step:
     type, selector = op.type(*_SCALARS), op.type("s32", "f32")
     if selector is F32 and op.flag("ftz"):
-        return op.compute(lambda a, b, c: np.where(floats.flush(c, F32) >= 0, a, b), type, type, type, F32)
-    return op.compute(lambda a, b, c: np.where(c >= 0, a, b), type, type, type, selector)
+        return op.compute(lambda a, b, c: _pick(a, b, floats.flush(c, F32) >= 0), type, type, type, F32)
+    return op.compute(lambda a, b, c: _pick(a, b, c >= 0), type, type, type, selector)

@@ -79,6 +79,8 @@ def _fused_multiply_add(op: Decoding) -> Step:
     def fma(a: Array, b: Array, c: Array) -> Array:
         if type is F64:
             return floats.fma_double(a, b, c, mode)
+        if type is F32 and mode == "rn":
+            return floats.fma_single(a, b, c)
         return narrow(floats.sum_to_odd(widen(a) * widen(b), widen(c), mode), type, mode)
 
     rectifies = type.name in HALVES and op.flag("relu")

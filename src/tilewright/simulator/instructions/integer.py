@@ -1,5 +1,7 @@
 """Integer arithmetic."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ..block import Block, Step
@@ -39,6 +41,7 @@ def _add(op: Decoding) -> Step:
         op.type("s32")
         return op.compute(lambda a, b: _clamp32(operation(a.astype(np.int64), b)), S32, S32, S32)
     type = _type(op, *INTEGERS, *(_PACKED if op.name == "add" else ()))
+    type = type if type.packed else TYPES[f"b{type.bits}"]  # the sign makes no difference
     return op.compute(operation, type, type, type)
 
 
@@ -73,7 +76,12 @@ def _multiply(op: Decoding) -> Step:
     half = op.choice(("lo", "hi", "wide"))
     type = op.type(*(INTEGERS if half != "wide" else ("u16", "s16", "u32", "s32")))
     result = type.widened if half == "wide" else type
-    product = {"lo": np.multiply, "hi": _high_product, "wide": lambda a, b: a.astype(result.dtype) * b}[half]
+    products: dict[str, Callable[[Array, Array], Array]] = {
+        "lo": np.multiply,
+        "hi": _high_product,
+        "wide": lambda a, b: a.astype(result.dtype) * b,
+    }
+    product = products[half]
     if op.name == "mul":
         return op.compute(product, result, type, type)
     if half == "hi" and type is S32 and op.flag("sat"):

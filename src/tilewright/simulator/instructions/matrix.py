@@ -3,10 +3,12 @@
 Every fragment is made of tiles of 8 rows, in which lane `4 * row + i` holds the i-th quarter of the row.
 """
 
+import operator
+
 import numpy as np
 
 from ..block import Block, Step
-from ..decoding import Decoding, instruction
+from ..decoding import Decoding, instruction, pure_step
 from ..races import Access
 from ..types import B32, F64, WARP, Array, Type
 from .warp import aligned
@@ -76,6 +78,20 @@ def register_type(element: Type) -> Type:
     return F64 if element is F64 else B32
 
 
+class _Fragments:
+    """A fragment of A or B usually serves several `mma`s, so its matrices are kept until its registers change."""
+
+    def __init__(self, block: Block) -> None:
+        self._block = block
+        self._kept: dict[tuple[object, ...], tuple[list[Array], Array]] = {}
+
+    def matrices(self, slots: list[int], type: Type, rows: int, mask: Array) -> Array:
+        key, arrays = (type, rows, *slots), [mask, *map(self._block.registers.__getitem__, slots)]
+        if key not in self._kept or not all(map(operator.is_, arrays, self._kept[key][0])):
+            self._kept[key] = arrays, operand_matrices(gather(self._block, slots, mask), type, rows)
+        return self._kept[key][1]
+
+
 @instruction("mma.sync.aligned")
 def _multiply_accumulate(op: Decoding) -> Step:
     d_type, a_type = op.type(*_ACCUMULATOR_TYPES), op.type(*INPUT_TYPES)
@@ -102,8 +118,8 @@ def _multiply_accumulate(op: Decoding) -> Step:
     c = fragment(3, c_type, m * 8)
 
     def step(block: Block, mask: Array) -> None:
-        left = operand_matrices(gather(block, a, mask), a_type, m)
-        right = operand_matrices(gather(block, b, mask), b_type, 8)
+        fragments = block.state(_Fragments)
+        left, right = fragments.matrices(a, a_type, m, mask), fragments.matrices(b, b_type, 8, mask)
         result = left @ right.transpose(0, 2, 1) + accumulator_matrices(gather(block, c, mask), c_type, m)
         scatter(block, d, accumulator_registers(result, d_type, saturates), mask)
 
@@ -145,4 +161,7 @@ def _move_matrices(op: Decoding) -> Step:
 
 @instruction("movmatrix.sync.aligned.m8n8.trans.b16")
 def _transpose(op: Decoding) -> Step:
-    return aligned(op, op.compute(_transpose_tiles, B32, B32))
+    target, source = op.operands(2)
+    return aligned(
+        op, pure_step(_transpose_tiles, op.target(target, B32), B32.raw, [(op.source(source, B32), B32.raw)])
+    )

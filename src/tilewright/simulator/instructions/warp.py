@@ -1,6 +1,7 @@
 """Instructions that the lanes of a warp run together."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 
@@ -98,24 +99,36 @@ def _shuffle(op: Decoding) -> Step:
 
     def step(block: Block, mask: Array) -> None:
         registers = block.registers
-        thread = np.arange(block.width)
-        lane, b, c = thread & 31, registers[selector] & 31, registers[bounds]
-        segment = c >> 8 & 31
-        first = lane & segment
-        last = first | c & 31 & ~segment
-        if mode == "up":
-            other = lane - b
-            in_range = other >= last
-        else:
-            other = lane + b if mode == "down" else lane ^ b if mode == "bfly" else first | b & ~segment
-            in_range = other <= last
-        other = np.where(in_range, other, lane)
-        source = thread - lane + other
-        defined = mask.take(source) & (registers[members] >> other & 1 != 0)
-        block.write(target, np.where(defined, registers[value].take(source), np.uint32(poison(32))), mask)
+        route = mode, mask.tobytes(), *(registers[slot].tobytes() for slot in (selector, bounds, members))
+        sources, in_range, absent = _shuffle_route(*route)
+        values = registers[value].take(sources)
+        values[absent] = poison(32)
+        block.write(target, values, mask)
         block.write(flag, in_range, mask)
 
     return converged(op, step, members)
+
+
+@lru_cache(maxsize=256)
+def _shuffle_route(
+    mode: str, mask: bytes, selectors: bytes, bounds: bytes, members: bytes
+) -> tuple[Array, Array, Array]:
+    """The thread that each reads from, whether that was in range, and the threads whose source takes no part."""
+    thread = np.arange(len(mask))
+    lane, b, c = thread & 31, np.frombuffer(selectors, np.uint32) & 31, np.frombuffer(bounds, np.uint32)
+    segment = c >> 8 & 31
+    first = lane & segment
+    last = first | c & 31 & ~segment
+    if mode == "up":
+        other = lane - b
+        in_range = other >= last
+    else:
+        other = lane + b if mode == "down" else lane ^ b if mode == "bfly" else first | b & ~segment
+        in_range = other <= last
+    other = np.where(in_range, other, lane)
+    sources = thread - lane + other
+    present = np.frombuffer(mask, bool).take(sources) & (np.frombuffer(members, np.uint32) >> other & 1 != 0)
+    return sources, in_range, np.flatnonzero(~present)
 
 
 @instruction("vote.sync")
@@ -154,12 +167,13 @@ def _match(op: Decoding) -> Step:
 
 @instruction("redux.sync")
 def _reduce(op: Decoding) -> Step:
-    function, types = _REDUCTIONS[op.choice(_REDUCTIONS)]
+    name = op.choice(_REDUCTIONS)
+    function, types = _REDUCTIONS[name]
     type = op.type(*types)
     destination, operand, member_mask = op.operands(3)
     target, source, members = op.target(destination, type), op.source(operand, type), op.source(member_mask, B32)
     limits = np.iinfo(type.dtype)
-    identity = {np.minimum: limits.max, np.maximum: limits.min, np.bitwise_and: limits.max}.get(function, 0)
+    identity = {"min": limits.max, "max": limits.min, "and": limits.max}.get(name, 0)
 
     def step(block: Block, mask: Array) -> None:
         values, partners = _warp_values(block.registers[source].view(type.dtype)), _partners(block, mask, members)
