@@ -71,12 +71,15 @@ class _Generator:
         if depth == 0 or self.chance(0.2):
             return self.leaf()
         b, kind, choice = self.builder, self.random.choice(KINDS), self.random.randrange(8)
+        alternates = self.chance(0.1)
         left, right, made = self.expression(depth - 1), self.expression(depth - 1), []
 
         def build(lane):
             x, y = left(lane), made[-1] if made and self.chance(0.03) else right(lane)
             if choice == 0:
                 made.append(b.select(b.lt(x, y), x, y))
+            elif alternates:
+                made.append(b.binary((ops.SUB, ops.ADD)[lane % 2], x, y))
             elif choice == 1:
                 made.append(b.cast(b.add(b.cast(x, F32), b.cast(y, F32)), self.type))
             else:

@@ -117,6 +117,29 @@ def test_the_counter_is_below_the_count_only_inside_the_loop(limit, comparisons)
     assert kinds_in(module).count("lt") == comparisons
 
 
+@pytest.mark.parametrize(("count", "attrs", "stores"), [(3, "", 4), (17, "", 2), (3, "{unroll = 1}", 2)])
+def test_a_short_scalar_loop_is_written_out(count, attrs, stores):
+    text = f"""
+    func @f(%p: ptr<u32>) {{
+      jump ^head(u32 0, u32 5)
+    ^head(%i: u32, %sum: u32):
+      loop %i, u32 {count}, ^body, ^done {attrs}
+    ^body:
+      %at = addptr %p, %i : ptr<u32>
+      store %at, %sum, i1 1
+      %more = add %sum, %i : u32
+      %next = add %i, u32 1 : u32
+      jump ^head(%next, %more)
+    ^done:
+      %last = addptr %p, %i : ptr<u32>
+      store %last, %sum, i1 1
+      return
+    }}"""
+    module = run_passes(text, remove_loops, simplify_cfg)
+    assert kinds_in(module).count("store") == stores
+    assert_same_behaviour(run_passes(text), module)
+
+
 def test_a_branch_narrows_a_range_on_its_own_side():
     before = "%few = lt %n, u32 3 : i1; branch %few, ^few, ^many; ^few:; %t = lt %n, u32 4 : i1; store %b, %x, %t; "
     before += "jump ^on; ^many:; %u = lt %n, u32 4 : i1; store %a, %x, %u; jump ^on; ^on:"

@@ -260,6 +260,16 @@ def test_strided_loads_are_shuffled_out_of_whole_vectors():
     assert "{lanes = (0, 2, 4, 6)}" in text and "{lanes = (1, 3, 5, 7)}" in text
 
 
+def test_a_stencil_that_loads_each_element_twice():
+    lane = "%at$ = addptr %from$, i32 1 : ptr<f32>; %w$ = load %at$, i1 1, f32 0.0 : f32; %r$ = sub %w$, %v$ : f32"
+    assert vectorized(unrolled(lane, offset="i64"), CPU)[0].count("load") == 2
+
+
+def test_alternating_sums_and_differences():
+    text, _ = vectorized(unrolled(lambda i: f"%r$ = {('sub', 'add')[i % 2]} %v$, f32 3.0 : f32", offset="i64"), CPU)
+    assert [text.count(word) for word in ("= sub", "<4 x f32> 3.0", "= shuffle", "store")] == [1, 2, 1, 1]
+
+
 def test_masked_accesses_join_only_where_the_target_has_them():
     text = unrolled(f"{SQUARE}; %in$ = lt %j$, %limit : i1", offset="i64")
     for lane in range(4):

@@ -1,5 +1,7 @@
 """Removes counted loops that run once, as a blocked loop does when one block covers it, or that achieve nothing.
 
+A short loop of scalar work with a known count is written out, which gives the vectorizer its lanes.
+
 jump ^head(u32 0, %zero)                              ...the body, with 0 for %i and %zero for %acc
 ^head(%i: u32, %acc: f32): loop %i, u32 1, ...        ...what follows, with %new for %acc
 ^body: ...; jump ^head(%j, %new)
@@ -18,22 +20,28 @@ from tilewright.ir.loops import Loop, Loops
 from tilewright.ir.match import is_removable
 from tilewright.ir.values import Value, literal
 
+_MOST_TRIPS, _MOST_OPERATIONS = 16, 384  # of a loop that is written out
+
 
 def remove_loops(function: Function) -> None:
-    # Each removal changes the edges, and so the loops and the dominators.
-    while any(block.terminator.kind is ops.LOOP for block in function.blocks) and _remove_one(Loops(function)):
+    while any(block.terminator.kind is ops.LOOP for block in function.blocks) and _sweep(Loops(function)):
         pass
 
 
-def _remove_one(loops: Loops) -> bool:
+def _sweep(loops: Loops) -> bool:
+    """What dominated before a removal still does. What uses a block that it adds waits for the next sweep."""
+    changed = False
     for loop in loops:
         if (counted := loop.counted) and loop.latch and counted.successors[1] not in loop:
             if _is_idle(loop):
                 replace_with_jump(counted, counted.successors[1])
-                return True
-            if literal(counted.all_operands[1]) == 1 and _run_once(loop, counted, loop.latch, loops):
-                return True
-    return False
+                changed = True
+            elif literal(counted.all_operands[1]) == 1:
+                changed |= _run_once(loop, counted, loop.latch, loops)
+            elif _is_short_and_scalar(loop, counted):
+                _write_out(loop, counted, loop.latch)
+                changed = True
+    return changed
 
 
 def _values_of(block: Block) -> list[Value]:
@@ -47,6 +55,31 @@ def _is_idle(loop: Loop) -> bool:
     if not all(is_removable(op) for block in loop.blocks for op in block.ops[:-1]):
         return False
     return all(user.block in loop for value in _values_of(loop.header) for user, _ in value.uses)
+
+
+def _is_short_and_scalar(loop: Loop, counted: Operation) -> bool:
+    trips, work = literal(counted.all_operands[1]), loop.ops()
+    if not trips or trips > _MOST_TRIPS or trips * len(work) > _MOST_OPERATIONS or len(loop.blocks) != 2:
+        return False
+    if counted.attrs.get("unroll") == 1 or loop.header.first is not counted or not loop.preheader:
+        return False
+    return not any(value.type.shape for op in work for value in op.all_operands) and any(
+        op.kind is ops.STORE for op in work
+    )
+
+
+def _write_out(loop: Loop, counted: Operation, body: Block) -> None:
+    """The trips go before the loop, which is left with none."""
+    assert loop.preheader is not None
+    entry, header = loop.preheader.terminator, loop.header
+    state = entry.operands
+    for _ in range(literal(counted.all_operands[1])):
+        copies: dict[Any, Any] = dict(zip(header.arguments, state, strict=True))
+        for op in body.ops[:-1]:
+            loop.preheader.insert(clone_op(op, copies), entry)
+        state = [copies.get(value, value) for value in body.terminator.operands]
+    entry.set_operands(state)
+    replace_with_jump(counted, counted.successors[1])
 
 
 def _run_once(loop: Loop, counted: Operation, latch: Block, loops: Loops) -> bool:

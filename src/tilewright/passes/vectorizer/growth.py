@@ -95,6 +95,8 @@ class Grower:
         else:
             if all(isinstance(value, Argument) for value in lanes):
                 self._arguments(slice)
+            elif _alternates(lanes):
+                self._sums_and_differences(slice)
             else:
                 self._operations(slice)
             self._remember(self._by_set, distinct, slice)
@@ -119,6 +121,28 @@ class Grower:
 
     def _operations(self, slice: Slice) -> None:
         kind, scalars = self._common_operation(slice.lanes)
+        self._check_alike(slice, kind, scalars)
+        slice.form, slice.kind, slice.ops, slice.attrs = Form.OPERATION, kind, scalars, _common_attributes(scalars)
+        rows = [
+            value.op.operands if value.op and value.op in scalars else [value, Constant(value.type, _NEUTRAL[kind])]
+            for value in slice.lanes
+        ]
+        if kind.is_commutative:
+            _align_operands(rows)
+        slice.operands = [self._slice(column) for column in zip(*rows, strict=True)]
+
+    def _sums_and_differences(self, slice: Slice) -> None:
+        """As in a complex product: both operations run on all lanes, and a shuffle picks."""
+        scalars = [value.op for value in slice.lanes if value.op]
+        self._check_alike(slice, ops.ADD, scalars)
+        operands = [self._slice(column) for column in zip(*(op.operands for op in scalars), strict=True)]
+        parts = {kind: Slice(slice.lanes) for kind in (ops.ADD, ops.SUB)}
+        for kind, part in parts.items():
+            part.form, part.kind, part.operands = Form.OPERATION, kind, operands
+            part.ops = [op for op in scalars if op.kind is kind]
+        _shuffle(slice, [(parts[op.kind], lane) for lane, op in enumerate(scalars)])
+
+    def _check_alike(self, slice: Slice, kind: OpKind, scalars: list[Operation]) -> None:
         model = scalars[0]
         if not kind.is_elementwise or kind is ops.HINT or not all(map(is_movable, scalars)):
             raise Refusal(f"{kind} has no vector form")
@@ -132,14 +156,6 @@ class Grower:
             raise Refusal("the lanes are in different blocks")
         if self._schedule.depend_on_each_other(scalars):
             raise Refusal("the lanes depend on each other")
-        slice.form, slice.kind, slice.ops, slice.attrs = Form.OPERATION, kind, scalars, _common_attributes(scalars)
-        rows = [
-            value.op.operands if value.op and value.op in scalars else [value, Constant(value.type, _NEUTRAL[kind])]
-            for value in slice.lanes
-        ]
-        if kind.is_commutative:
-            _align_operands(rows)
-        slice.operands = [self._slice(column) for column in zip(*rows, strict=True)]
 
     def _common_operation(self, lanes: Sequence[Value]) -> tuple[OpKind, list[Operation]]:
         """A few lanes may lack the operation, as `x + 0` does once it is folded, if it can leave them unchanged."""
@@ -156,15 +172,22 @@ class Grower:
 
     def _loads(self, slice: Slice) -> None:
         loads = [value.op for value in slice.lanes if value.op]
-        group, width = self._memory.neighbours[loads[0]], len(loads)
-        if any(self._memory.neighbours[load] is not group for load in loads):
+        addresses, width = [self._memory.address[load] for load in loads], len(loads)
+        if any(load.block is not loads[0].block for load in loads):
+            raise Refusal("the lanes are in different blocks")
+        if any(address.family != addresses[0].family for address in addresses):
             raise Refusal("the loads are not of neighbouring elements")
-        offsets = [self._memory.address[load].offset for load in loads]
+        offsets = [address.offset for address in addresses]
         if offsets == list(range(offsets[0], offsets[0] + width)):
             self._access(slice, Form.LOAD, loads)
             return
         # Out of order or with gaps: shuffle whole runs, if the function loads all their elements anyway.
-        origin = min(offsets) if max(offsets) - min(offsets) < width == len(set(offsets)) else min(group)
+        group = dict(zip(offsets, loads, strict=True))
+        if max(offsets) - min(offsets) >= width or len(group) < width:
+            group = self._memory.neighbours[loads[0]]
+        if any(group.get(offset) is not load for offset, load in zip(offsets, loads, strict=True)):
+            raise Refusal("the loads are not of neighbouring elements")
+        origin = min(group)
         starts = [offset - (offset - origin) % width for offset in offsets]
         if any(start + lane not in group for start in set(starts) for lane in range(width)):
             raise Refusal("the loads are not of neighbouring elements")
@@ -182,6 +205,11 @@ class Grower:
         hints = accesses[0].attrs.items() - {("nontemporal", True)}  # which would need the vector to be aligned
         slice.attrs = {key: hint for key, hint in sorted(hints) if all(op.attrs.get(key) == hint for op in accesses)}
         slice.operands = [self._slice(column) for column in columns]
+
+
+def _alternates(lanes: Sequence[Value]) -> bool:
+    kinds = [value.op and value.op.kind for value in lanes]
+    return len(lanes) > 2 and kinds.count(ops.ADD) == kinds.count(ops.SUB) == len(lanes) / 2
 
 
 def _shuffle(slice: Slice, picks: list[tuple[Slice, int]]) -> None:

@@ -45,14 +45,29 @@ class Planner:
         """Whole vectors first. What is left over, or refused, is tried at half the width."""
         for start in range(0, len(run), width) if width > 1 else ():
             stores = run[start : start + width]
-            if len(stores) < width or not self._judge(Tree("stores", self._grower.from_stores(stores), stores[0])):
+            if len(stores) < width or not self._try_whole(stores):
                 self._try_stores(stores, width // 2)
+
+    def _try_whole(self, stores: list[Operation]) -> bool:
+        """A tree that has to pack scalars may span two rows, which would do better apart."""
+        tree, to_beat = self._store_tree(stores), 0.0
+        if len(stores) > 2 and any(slice.form is Form.PACK for slice in tree.slices):
+            self._grower.forget_refused()
+            half = self._store_tree(stores[: len(stores) // 2])
+            to_beat = 0 if half.root.form is Form.PACK else max(0, 2 * self._pricer.gain(half))
+            self._grower.forget_refused()
+            tree = self._store_tree(stores)
+        return self._judge(tree, to_beat)
+
+    def _store_tree(self, stores: list[Operation]) -> Tree:
+        return self._settled(Tree("stores", self._grower.from_stores(stores), stores[0]))
 
     def _try_inserts(self, inserts: list[Operation]) -> None:
         width = min(len(inserts), self._costs.lanes(inserts[0].result.type.element))
         for start in range(0, len(inserts) - width + 1, width) if width > 1 else ():
             part = inserts[start : start + width]
-            self._judge(Tree("inserts", self._grower.from_values([op.all_operands[1] for op in part]), part[0], part))
+            root = self._grower.from_values([op.all_operands[1] for op in part])
+            self._judge(self._settled(Tree("inserts", root, part[0], part)))
 
     def _try_users(self, start: seeds.Bundle, seen: set[seeds.Bundle]) -> None:
         """Follow the lanes down for as long as the target could keep them together, and start from where that ends."""
@@ -65,7 +80,7 @@ class Planner:
             pending += fresh
             anchor = bundle[0].op
             if bundle is not start and not fresh and anchor and anchor not in self._pricer.replaced:
-                self._judge(Tree("extracts", self._grower.from_values(bundle), anchor))
+                self._judge(self._settled(Tree("extracts", self._grower.from_values(bundle), anchor)))
 
     def _could_be_vector(self, bundle: seeds.Bundle) -> bool:
         first = bundle[0]
@@ -79,27 +94,30 @@ class Planner:
         source = vector_of(len(bundle), first.op.all_operands[-1].type)
         return self._costs.operation(first.op.kind, source, type) is not None
 
-    def _judge(self, tree: Tree) -> bool:
+    def _judge(self, tree: Tree, to_beat: float = 0) -> bool:
         self.trees.append(tree)
-        self._settle(tree)
-        if tree.root.form is Form.PACK or tree.root.form is Form.SPLAT:
-            tree.reason = tree.root.reason or "the lanes are one scalar"
-        elif (gain := self._pricer.gain(tree)) > 0:
+        is_vector = tree.root.form is not Form.PACK and tree.root.form is not Form.SPLAT
+        gain = self._pricer.gain(tree) if is_vector else 0
+        if gain > to_beat:
             condition = ", where a run-time test of its addresses passes" * bool(tree.assumptions)
             tree.accepted, tree.reason = True, f"it saves {gain:g} instructions{condition}"
             self._accept(tree)
+        elif to_beat:
+            tree.reason = "two vectors of half the width save more"
+        elif not is_vector:
+            tree.reason = tree.root.reason or "the lanes are one scalar"
         else:
             tree.reason = f"it would cost {-gain:g} instructions more" if gain else "it would save nothing"
         self._grower.forget_refused()
         return tree.accepted
 
-    def _settle(self, tree: Tree) -> None:
+    def _settled(self, tree: Tree) -> Tree:
         """Give up slices until those that remain are in order and worth having. Each change may move the others."""
         while True:
             tree.collect()
             changed = self._place(tree)
             if tree.root.form is Form.PACK or not (changed or self._keep_order(tree) or self._pricer.prune(tree)):
-                return
+                return tree
 
     def _place(self, tree: Tree) -> bool:
         """Give each slice its slot. Says if one had to be given up, because it would be needed to make itself."""

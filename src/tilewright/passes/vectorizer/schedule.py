@@ -19,6 +19,7 @@ class Schedule:
         self._loops = Loops(function)
         self.ops = [op for block in self._loops.dominators.order for op in block.ops]
         self.index = {op: index for index, op in enumerate(self.ops)}
+        self._heights: dict[Operation, int] = {}
         self._start = {op.block: index for index, op in enumerate(self.ops) if op.previous is None}
 
     def slot_after(self, values: Iterable[Value]) -> int:
@@ -33,14 +34,20 @@ class Schedule:
         return _TRIPS ** self._loops.depth(block) if block else 1
 
     def depend_on_each_other(self, lanes: list[Operation]) -> bool:
-        first, members = min(map(self.index.__getitem__, lanes)), set(lanes)
-        pending, seen = list(lanes), set()
+        """The lanes lie in one block. An operation is higher than all that it depends on, so few need a look."""
+        heights, block = self._heights, lanes[0].block
+        if block and lanes[0] not in heights:
+            for op in block.ops:
+                inputs = [heights[value.op] for value in op.all_operands if value.op and value.op.block is block]
+                heights[op] = 1 + max(inputs, default=0)
+        lowest, members = min(heights[op] for op in lanes), set(lanes)
+        pending, seen = [op for op in lanes if heights[op] > lowest], set()
         while pending:
             for operand in pending.pop().all_operands:
-                op = operand.op
-                if op in members:
+                source = operand.op
+                if source in members:
                     return True
-                if op and op not in seen and self.index[op] > first:
-                    seen.add(op)
-                    pending.append(op)
+                if source and source not in seen and source.block is block and heights[source] > lowest:
+                    seen.add(source)
+                    pending.append(source)
         return False
