@@ -12,10 +12,11 @@ PACK = OpKind("cpu.pack", 1, 1, rules.unchanged, Effect.NONE, ("width",))
 TRIMMED_DOT = OpKind("cpu.dot", 6, 1, rules.anything, Effect.NONE)
 # One more than the position of the last true element in a line of booleans, or 0.
 EXTENT = OpKind("cpu.extent", 1, 1, rules.anything, Effect.NONE)
+# A float that is known to be in range, to an integer.
+TRUNCATE = OpKind("cpu.truncate", 1, 1, rules.cast, Effect.NONE, is_elementwise=True)
 
 # Lane IR.
 TEXT = OpKind("cpu.text", 0, 1, rules.gives_pointer, Effect.NONE, ("text",))  # a NUL-terminated constant
 FENCE_STREAMS = OpKind("cpu.fence_streams", 0, 0, rules.anything)  # orders streaming stores before all later ones
 # pointer, expected, new, each of sixteen aligned bytes; gives whether it swapped, and what was there.
 WIDE_CAS = OpKind("cpu.wide_cas", 3, 2, rules.anything)
-TRUNCATE = OpKind("cpu.truncate", 1, 1, rules.cast, Effect.NONE)  # a float that is in range, to an integer

@@ -9,11 +9,11 @@ from tilewright.ir.cfg import walk_ops
 from tilewright.ir.dominators import Dominators
 from tilewright.ir.graph import Function, Module
 from tilewright.ir.match import made_by
-from tilewright.ir.types import F32, F64, Type, tile_of
+from tilewright.ir.types import F32, F64, I32, Type, tile_of
 from tilewright.ir.values import Constant, Value
 from tilewright.targets.cpu.combiner import plain_function, plain_operation
 from tilewright.targets.cpu.dot import choose_panel_width
-from tilewright.targets.cpu.ops import PACK, TRIMMED_DOT
+from tilewright.targets.cpu.ops import PACK, TRIMMED_DOT, TRUNCATE
 from tilewright.targets.cpu.steps import vector_axis
 from tilewright.targets.cpu.trim import live_sizes
 from tilewright.targets.cpu.unit import VectorUnit
@@ -130,8 +130,10 @@ def pack_dots(function: Function, unit: VectorUnit) -> None:
         packed = b.value(PACK, (right,), right.type, width=choose_panel_width(unit, type))
         initial = Constant(type, 0) if sums_apart else b.cast(given, element)
         product = b.value(TRIMMED_DOT, (left, packed, initial, *live), type)
-        product = b.cast(product, result.element)
-        op.replace_with(b.add(product, given) if sums_apart else product)
+        if sums_apart:
+            op.replace_with(b.add(b.cast(b.value(TRUNCATE, (product,), type.with_element(I32)), result.element), given))
+        else:
+            op.replace_with(b.cast(product, result.element))
 
 
 def _converted(b: Builder, tile: Value, element: Type) -> Value:
