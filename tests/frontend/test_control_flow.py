@@ -58,6 +58,17 @@ def dispatch(a, b):
     return b
 
 
+@tilewright.jit
+def _count_down_unsigned(out, n):
+    for i in range(n.to(tl.uint32), -1, -1):
+        tl.store(out + i, i + 1)
+
+
+def test_an_unsigned_range_can_end_below_zero(launch):
+    launch(_count_down_unsigned, (1,), out := np.zeros(4, "i4"), 2)
+    assert out.tolist() == [1, 2, 3, 0]
+
+
 @pytest.mark.parametrize("function", [exits, dispatch])
 def test_on_every_target(launch, function):
     assert_as_python(launch, function)

@@ -9,6 +9,9 @@ from evaluating import front_end, kernel_from
 from tilewright import CompilationError
 
 HELPERS = """
+import numpy
+table = numpy.arange(3)
+
 @tilewright.jit
 def pick(x, n):
     if n > 0:
@@ -57,6 +60,7 @@ def widen(a, b):
         ("y = x[n]", "x[n]", "tl.gather"),
         ("y = x[8]", "x[8]", "outside an axis of size 8"),
         ("y = (1, 2)[n]", "(1, 2)", "known at compile time"),
+        ("y = table[1]", "table", "cannot look into an array"),
         ("y = tl.load(n)", "tl.load(n", "needs pointers"),
         ("tl.store(p, x)", "tl.store", "a single pointer"),
         ("tl.store(p + x, 0)", "p + x", "moves by an integer"),

@@ -70,6 +70,17 @@ def test_booleans_and_pointer_arithmetic(launch):
 
 
 @tilewright.jit
+def _load_at(out, ADDRESS: tl.constexpr):
+    tl.store(out, tl.load(tl.cast(ADDRESS, out.dtype)))
+
+
+def test_a_constant_address():
+    cells = np.int32([0, 7])
+    _load_at[(1,)](cells, cells.ctypes.data + 4)
+    assert cells.tolist() == [7, 7]
+
+
+@tilewright.jit
 def _atomics(cells, out):
     tl.atomic_store(cells, 5)
     tl.atomic_poll(cells, 5)

@@ -143,6 +143,7 @@ class Expressions:
         owner, name = self.visit(node.value), node.attr
         if not isinstance(owner, ModuleType):
             self.locate(node)
+            _refuse_array(owner)
         value = getattr(owner, name, MISSING)
         if isinstance(value, KernelFunction) and isinstance(owner, tuple) and name not in getattr(owner, "_fields", ()):
             return MethodType(value, owner)
@@ -179,6 +180,7 @@ class Expressions:
         self.locate(node)
         if isinstance(owner, tensor | int | float):
             return to_tensor(owner)[index]
+        _refuse_array(owner)
         return unwrap(owner[static(index, f"the index into {describe(owner)}")])
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
@@ -307,6 +309,15 @@ class Expressions:
         if not callable(function) and not hasattr(function, "run"):
             raise CompilationError(f"{describe(function)} cannot be called")
         return self.translation.call(python_builtins.in_kernels(function), args, kwargs)
+
+
+def _refuse_array(value: Any) -> None:
+    """What was read from it would be compiled in, and no later change would be noticed."""
+    if hasattr(type(value), "__dlpack__"):
+        raise CompilationError(
+            "a kernel cannot look into an array that it captures, or is given as a constexpr",
+            hint="pass it as a plain argument, and read it with tl.load",
+        )
 
 
 def _suggestion(name: str, candidates: Any) -> str:

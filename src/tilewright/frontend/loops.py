@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterable
-from functools import reduce
+from functools import partial, reduce
 from typing import TYPE_CHECKING, Any
 
 from tilewright.errors import CompilationError
@@ -13,11 +13,11 @@ from tilewright.frontend.merging import Join, Mismatch, Unusable, Variables, in_
 from tilewright.ir import ops
 from tilewright.ir.builder import Builder
 from tilewright.ir.graph import Block
-from tilewright.ir.types import Type, integer_type
+from tilewright.ir.types import I1, Type, integer_type
 from tilewright.ir.values import Constant, Value, literal
 from tilewright.language import loops
 from tilewright.language.constants import unwrap
-from tilewright.language.dtypes import int32
+from tilewright.language.dtypes import int32, int64
 from tilewright.language.promotion import common_dtype
 from tilewright.language.shapes import item
 from tilewright.language.tensors import convert, describe, tensor, to_tensor
@@ -85,8 +85,12 @@ def _counted(frame: Statements, node: ast.For, bounds: loops.range) -> None:
             raise CompilationError(f"the bounds of a range must be integer scalars, not {describe(value)}")
     type = reduce(common_dtype, [value.dtype for value in values])
     type = int32 if type.is_bool() else type
-    start, stop, step = (convert(item(value), type).handle for value in values)
-    count = _trip_count(builder, start, stop, step, item(values[2]).handle)
+    values = list(map(item, values))
+    start, _, step = (convert(value, type).handle for value in values)
+    # `range(unsigned, -1, -1)` has an unsigned index, but is counted in a type that holds both of its ends.
+    is_mixed = type.is_int_unsigned() and any(map(_may_be_negative, values[:2]))
+    first, last = (convert(value, int64 if is_mixed else type).handle for value in values[:2])
+    count = _trip_count(builder, first, last, values[2])
 
     def enter(loop: _Loop) -> None:
         body = builder.new_block("body")
@@ -98,10 +102,16 @@ def _counted(frame: Statements, node: ast.For, bounds: loops.range) -> None:
     _Loop(frame, node, assigned_names([node.target, *node.body]), count.type).translate(enter)
 
 
-def _trip_count(builder: Builder, start: Value, stop: Value, step: Value, written_step: Value) -> Value:
+def _may_be_negative(bound: tensor) -> bool:
+    number = literal(bound.handle)
+    return bound.dtype.is_int_signed() and (number is None or number < 0)
+
+
+def _trip_count(builder: Builder, start: Value, stop: Value, by: tensor) -> Value:
     """`len(range(start, stop, step))`, without overflow. The step's own type tells its sign, and 0 gives 0."""
     unsigned = integer_type(start.type.bits, signed=False)
-    is_falling = builder.lt(written_step, 0) if written_step.type.is_signed else Constant(integer_type(1), 0)
+    is_falling = builder.lt(by.handle, 0) if _may_be_negative(by) else Constant(I1, 0)
+    step = builder.cast(by.handle, start.type)
     low, high = builder.select(is_falling, stop, start), builder.select(is_falling, start, stop)
     stride = builder.cast(builder.select(is_falling, builder.unary(ops.NEG, step), step), unsigned)
     span = builder.cast(builder.sub(builder.max(high, low), low), unsigned)
@@ -173,12 +183,9 @@ class _Loop:
             initial.append(leaf.handle)
             return tensor(self._header.add_argument(leaf.handle.type, name), leaf.dtype)
 
-        names = [
-            name for name in self._assigned if name in self._before and not isinstance(self._before[name], Unusable)
-        ]
-        self._carried = {
-            name: map_leaves(lambda leaf, name=name: carry(name, leaf), self._before[name]) for name in names
-        }
+        starts = {name: self._before.get(name, _LOCAL_TO_LOOP) for name in self._assigned}
+        usable = {name: value for name, value in starts.items() if not isinstance(value, Unusable)}
+        self._carried = {name: map_leaves(partial(carry, name), value) for name, value in usable.items()}
         frame.variables = self._before | self._carried
         builder.jump(self._header, *initial)
         builder.move_to(self._header)

@@ -15,6 +15,7 @@ from tilewright.language.constants import ConstexprFunction, constexpr
 from tilewright.language.dtypes import dtype
 
 MISSING: Any = object()
+_MOST_TABLE_ENTRIES = 1 << 16
 _LITERALS = (type(None), bool, int, float, complex, str, bytes, range, slice, dtype)
 
 
@@ -145,8 +146,9 @@ class Dependencies:
         return self._describe_instance(value)
 
     def _describe_instance(self, value: Any) -> str:
-        if hasattr(value, "__dlpack__"):  # kernels cannot read captured arrays
-            return "array"
+        if hasattr(value, "__dlpack__"):  # only a Python function that the kernel calls can read it
+            is_table = type(value).__module__ == "numpy" and value.size <= _MOST_TABLE_ENTRIES
+            return repr(value.tolist()) if is_table else "array"
         slots = [name for base in type(value).__mro__ for name in getattr(base, "__slots__", ())]
         state = getattr(value, "__dict__", None) or tuple(getattr(value, name, MISSING) for name in slots)
         return self.describe((type(value), state or repr(value).partition(" at 0x")[0]))

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tilewright.errors import CompilationError
-from tilewright.ir import ops
 from tilewright.ir.types import TileType, tile_of
 from tilewright.ir.values import Constant, Value, literal
 from tilewright.language import dtypes
@@ -191,12 +190,8 @@ def _convert(x: tensor, to: dtypes.dtype) -> tensor:
     if source.is_ptr() or to.is_ptr():
         if source.is_floating() or to.is_floating():
             raise CompilationError(f"{source} cannot be converted to {to}")
-        address = tensor(builder().cast(x.handle, int64.ir), int64) if source.is_ptr() else x
-        if not to.is_ptr():
-            return _convert(address, to)
-        # The operation is made even for a constant address, since no target has constants of pointer type.
-        address = address if source == uint64 else _convert(address, int64)
-        return tensor(builder().op(ops.CAST, (address.handle,), (x.handle.type.with_element(to.ir),)).result, to)
+        if source not in (int64, uint64) and to not in (int64, uint64):
+            return _convert(_convert(x, int64), to)
     return tensor(builder().cast(x.handle, to.ir), to)
 
 
