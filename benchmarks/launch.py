@@ -1,4 +1,7 @@
-"""What a launch costs, beside `torch.add`; and how soon a new process has its first result, beside importing NumPy."""
+"""What a launch costs, how well the threads share work, and how soon a new process has its first result.
+
+Name the parts to run, of `launches`, `threads` and `start_up`, or none for all.
+"""
 
 import os
 import subprocess
@@ -18,6 +21,15 @@ def add(x, y, out, n, BLOCK: tl.constexpr, EVEN: tl.constexpr = False):
     offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     mask = EVEN or offsets < n
     tl.store(out + offsets, tl.load(x + offsets, mask) + tl.load(y + offsets, mask), mask)
+
+
+@tilewright.jit
+def triangle(x, out, BLOCK: tl.constexpr):
+    """Each program has more to do than the one before, as in causal attention."""
+    total = tl.zeros((BLOCK,), tl.float32)
+    for row in range(tl.program_id(0) + 1):
+        total += tl.exp(tl.load(x + row * BLOCK + tl.arange(0, BLOCK)))
+    tl.store(out + tl.program_id(0), tl.sum(total))
 
 
 def launches():
@@ -48,6 +60,32 @@ def launches():
         print(f"{name:38}{seconds * 1e6:6.2f} us {seconds / best[0]:6.2f}x")
 
 
+def threads():
+    import torch
+
+    x, out = torch.rand(2, 1 << 19)
+
+    def microseconds(call, before, threads=""):
+        os.environ["TILEWRIGHT_NUM_THREADS"] = threads
+        time.sleep(0.05)  # whoever spins goes to sleep
+        return np.quantile([(before(), timeit.timeit(call, number=1))[1] for _ in range(200)], 0.25) * 1e6
+
+    def theirs():
+        torch.exp(x, out=out)
+
+    titles = "one thread", "repeated", "after sleep", "after torch", "torch after"
+    print(f"{'microseconds':22}", *(f"{title:>11}" for title in titles))
+    for programs in (16, 32, 64, 256):
+
+        def ours(programs=programs):
+            triangle[(programs,)](x, out, 512)
+
+        times = [microseconds(ours, ours, "1")]
+        times += [microseconds(ours, before) for before in (ours, lambda: time.sleep(0.001), theirs)]
+        print(f"{f'{programs} uneven programs':22}", *(f"{t:11.0f}" for t in (*times, microseconds(theirs, ours))))
+    print(f"{'torch.exp':22}{microseconds(theirs, theirs):24.0f}")
+
+
 def start_up():
     def seconds(cache, *words):
         start = time.perf_counter()
@@ -66,5 +104,6 @@ if sys.argv[1:] == ["once"]:
     ones = np.ones(64, np.float32)
     add[(1,)](ones, ones, np.empty_like(ones), 64, BLOCK=64)
 else:
-    launches()
-    start_up()
+    for part in (launches, threads, start_up):
+        if part.__name__ in sys.argv or not sys.argv[1:]:
+            part()

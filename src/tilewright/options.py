@@ -12,6 +12,7 @@ class Options(NamedTuple):
     num_stages: int = 3
     num_ctas: int = 1
     maxnreg: int | None = None
+    launch_cooperative_grid: bool = False  # whether all programs must run at once
     enable_fp_fusion: bool = True
     default_dot_input_precision: str = "tf32"  # for a `dot` of fp32 that names none
     debug: bool = False  # whether `device_assert` is compiled in

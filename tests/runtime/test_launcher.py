@@ -130,6 +130,16 @@ def test_through_heuristics_and_autotune_in_either_order(kernel, out):
         assert out[0] == 7 + (3 if wrapped is outer else 60)
 
 
+def test_a_new_choice_holds_whatever_the_rules_inside_give(kernel, out):
+    ruled = tilewright.heuristics({"num_warps": lambda named: named["value"]})(kernel)
+    tuner = tilewright.autotune([Config({"OFFSET": 1}, None), Config({"OFFSET": 2}, None)], [])(ruled)
+    for config in tuner.configs:
+        tuner.cache["float64",] = config
+        for value in (2, 2, 2, 4, 4, 2):
+            tuner[(1,)](out, value)
+            assert out[0] == 2 * value + 100 + config.kwargs["OFFSET"]
+
+
 def test_rules_run_at_every_launch_and_their_errors_pass(kernel, out):
     ruled = tilewright.heuristics(
         {"OFFSET": lambda named: named["value"] % 2, "extra": lambda named: 1 / named["value"]}
@@ -210,6 +220,8 @@ def test_tensors(kernel):
             view = make(whole[2:])
             assert is_native(lambda: kernel[(1,)](view, 3))  # noqa: B023
             assert whole.tolist() == [0, 0, 106, 0]
+    learnt = torch.nn.Parameter(torch.zeros(1))
+    assert is_native(lambda: kernel[(1,)](learnt, 3)) and learnt.item() == 106
     empty = torch.empty(0)
     assert is_native(lambda: kernel[(0,)](empty, 3))
     for tensor, complaint in ((torch.empty(4, device="meta"), "meta"), (torch.ones(4).to_sparse(), "no plain memory")):

@@ -3,13 +3,14 @@
 import concurrent.futures
 import ctypes
 import struct
+import time
 
 import numpy as np
 import pytest
 
 import tilewright
 import tilewright.language as tl
-from tilewright import KernelError
+from tilewright import KernelError, LaunchError
 from tilewright.runtime.cpu import pool, program
 from tilewright.runtime.native.build import native_library
 from tilewright.runtime.native.launcher import launcher_text
@@ -90,6 +91,22 @@ def test_uneven_programs(monkeypatch, threads):
         check_uneven(programs)
 
 
+def test_every_sleeping_worker_is_woken(monkeypatch):
+    @tilewright.jit
+    def gather(arrivals):
+        tl.atomic_add(arrivals, 1)
+        while tl.load(arrivals, volatile=True) < tl.num_programs(0):
+            pass
+
+    monkeypatch.setenv("TILEWRIGHT_NUM_THREADS", "9")
+    for programs in (9, 4, 9):
+        check_uneven(12)  # so short that it withdraws its offers, and leaves sleepers due
+        time.sleep(0.01)
+        arrivals = np.zeros(1, np.int32)
+        gather[(programs,)](arrivals)
+        assert arrivals[0] == programs
+
+
 def test_launches_from_many_threads(monkeypatch):
     monkeypatch.setenv("TILEWRIGHT_NUM_THREADS", "4")
     with concurrent.futures.ThreadPoolExecutor(8) as executor:
@@ -142,3 +159,24 @@ def test_the_native_code_compiles_for_other_systems(triple):
         module = parse(text)
         module.triple = triple
         assert b"PyErr_" in target_machine(Processor(triple, "generic", ""), 0).emit_object(module)
+
+
+@tilewright.jit
+def meet(arrivals):
+    tl.atomic_add(arrivals, 1)
+    patience = 200_000_000
+    while (tl.load(arrivals, volatile=True) < tl.num_programs(0)) & (patience > 0):
+        patience -= 1
+    tl.atomic_add(arrivals + 1, (patience > 0).to(tl.int32))
+
+
+@pytest.mark.parametrize(("programs", "is_cooperative"), [(2, False), (3, True)])
+def test_programs_can_meet_at_a_barrier(monkeypatch, programs, is_cooperative):
+    monkeypatch.setenv("TILEWRIGHT_NUM_THREADS", "2")
+    for _ in range(4):
+        counts = np.zeros(2, np.int32)
+        kernel = meet[(programs,)](counts, launch_cooperative_grid=is_cooperative)
+        assert counts.tolist() == [programs, programs]
+        kernel.program._kernel.cost = 1.0  # as when they have been quick, which would keep them on one thread
+    with pytest.raises(LaunchError, match="1024 programs at most"):
+        meet[(1025,)](counts, launch_cooperative_grid=True)

@@ -96,7 +96,7 @@ def _feed(offered: deque[Request], answers: SimpleQueue[tuple[Compilation, Any]]
     """Keep one worker busy. Each request that is taken gets an answer: a build, its error, or None."""
     try:
         worker = _take(_idle) or _Worker()
-    except (OSError, EOFError, pickle.PickleError):
+    except Exception:  # then this process does the work
         return
     worker.timer.cancel()
     while request := _take(offered):

@@ -39,7 +39,7 @@ _VARIABLES = ("TILEWRIGHT_TARGET", "TILEWRIGHT_NUM_THREADS", *_OPTION_VARIABLES)
 
 # Keywords that only tune Triton's own back ends.
 _FOREIGN_OPTIONS = frozenset({
-    "enable_reflect_ftz", "extern_libs", "ir_override", "kpack", "launch_cooperative_grid", "launch_pdl",
+    "enable_reflect_ftz", "extern_libs", "ir_override", "kpack", "launch_pdl",
     "matrix_instr_nonkdim", "num_buffers_warp_spec", "num_consumer_groups", "ptx_options", "reg_dec_producer",
     "reg_inc_consumer", "sanitize_overflow", "waves_per_eu",
 })  # fmt: skip

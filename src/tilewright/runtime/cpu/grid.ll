@@ -1,10 +1,10 @@
 ; Runs a grid. Nothing here holds the GIL but to print and to look for signals.
 ;
-; The launching thread always works on its own grid, and asks for help once what is left looks worth it. A grid of more
+; The launching thread always works on its own grid, and asks for as much help as what is left looks worth. A grid of more
 ; programs than a range can number is run as several windows, one after another.
 
-; entry, bytes of scratch, nanoseconds for one program in recent launches
-%Kernel = type { ptr, i64, float }
+; entry, bytes of scratch, nanoseconds for one program in recent launches, whether programs may wait for each other
+%Kernel = type { ptr, i64, float, i32 }
 ; kernel, argument slots, the window's first program, threads that have ranges, status, where a fault goes
 %Job = type { ptr, ptr, i64, i64, i32, ptr }
 
@@ -91,6 +91,12 @@ entry:
   %kernel = load ptr, ptr %job
   %kernel.cost = getelementptr %Kernel, ptr %kernel, i32 0, i32 2
   %expected = load atomic float, ptr %kernel.cost monotonic, align 4
+  ; If there is a thread for each program they all get one, so that they can meet at a barrier of their own making.
+  %kernel.waits = getelementptr %Kernel, ptr %kernel, i32 0, i32 3
+  %waits = load i32, ptr %kernel.waits
+  %may_wait = icmp ne i32 %waits, 0
+  %is_few = icmp sle i64 %count, %threads
+  %is_together = and i1 %may_wait, %is_few
   %start = call i64 @now()
   br label %decide
 decide:
@@ -101,21 +107,28 @@ decide:
   %had = phi i64 [ 0, %entry ], [ %helpers, %again ]
   %before = phi i64 [ %start, %entry ], [ %after, %again ]
   %polled = phi i64 [ %start, %entry ], [ %polled.next, %again ]
-  %rest = load i64, ptr %whole
-  %left = call i64 @length_of(i64 %rest)
+  %was_alone = icmp eq i64 %had, 0
+  %rest.at = select i1 %was_alone, ptr %whole, ptr @ranges
+  %rest = load atomic i64, ptr %rest.at monotonic, align 8
+  %own_left = call i64 @length_of(i64 %rest)
+  %at_work = add i64 %had, 1
+  %left = mul i64 %own_left, %at_work  ; if the others are as far on
   %share = call i64 @programs_in(float $share_ns.0, float %cost)
   %shares = udiv i64 %left, %share
-  %wanted = call i64 @llvm.smin.i64(i64 %threads, i64 %shares)
-  %is_worth = icmp sgt i64 %wanted, 1
-  %was_alone = icmp eq i64 %had, 0
-  %asks = and i1 %is_worth, %was_alone
+  %useful = select i1 %is_together, i64 %left, i64 %shares
+  %wanted = call i64 @llvm.smin.i64(i64 %threads, i64 %useful)
+  %wanted_helpers = sub i64 %wanted, 1
+  %asks = icmp sgt i64 %wanted, %at_work
   br i1 %asks, label %ask, label %work
 ask:
-  %offered = call i64 @offer(ptr %job, i64 %rest, i64 %wanted)
+  %offered = call i64 @offer(ptr %job, i64 %rest, i64 %had, i64 %wanted_helpers)
   %woken = call i64 @now()
-  br label %work
+  %is_busy = icmp slt i64 %offered, 0
+  %insists = and i1 %is_busy, %is_together
+  %got = call i64 @llvm.smax.i64(i64 %offered, i64 0)
+  br i1 %insists, label %ask, label %work
 work:
-  %helpers = phi i64 [ %had, %decide ], [ %offered, %ask ]
+  %helpers = phi i64 [ %had, %decide ], [ %got, %ask ]
   %began = phi i64 [ %before, %decide ], [ %woken, %ask ]
   %is_alone = icmp eq i64 %helpers, 0
   %own = select i1 %is_alone, ptr %whole, ptr @ranges
@@ -192,7 +205,7 @@ claim:
   br i1 %is_empty, label %empty, label %run
 empty:
   %job.threads = getelementptr %Job, ptr %job, i32 0, i32 3
-  %threads = load i64, ptr %job.threads
+  %threads = load atomic i64, ptr %job.threads acquire, align 8
   %is_shared = icmp sgt i64 %threads, 1
   br i1 %is_shared, label %steal, label %over
 steal:

@@ -1,16 +1,18 @@
 ; The worker threads, on CPython's portable threads and locks. One grid has them at a time.
 ;
 ; A worker is idle (0: spinning), asleep (1), offered a job (2), working (3) or awaited (4: working, while the launcher
-; sleeps). Whoever moves it out of `asleep` or `awaited` releases the lock that the sleeper waits on. An offer that was
-; not taken up is withdrawn, so a launch never waits for a worker to wake.
+; sleeps). An offer that was not taken up is withdrawn, so a launch never waits for a worker to wake.
+;
+; Waking a thread takes microseconds, so it is done as a tree: the launcher is number 0, and whoever takes up a job as
+; number n wakes 2n + 1 and 2n + 2. Until then a sleeper that has been offered a job is marked as due to be woken.
 
-; state, job, the lock it sleeps on, the lock that the launcher sleeps on, next worker, its range, padding
-%Worker = type { i32, ptr, ptr, ptr, ptr, ptr, [128 x i8] }
+; state, whether it is due to be woken, job, the lock it sleeps on, the lock that the launcher sleeps on, padding
+%Worker = type { i32, i32, ptr, ptr, ptr, [96 x i8] }
 
-@workers = internal global ptr null
+@workers = internal global [$most_threads x %Worker] zeroinitializer, align 128
+@started = internal global i64 0
 @is_taken = internal global i32 0
 
-declare ptr @calloc(i64, i64)
 declare ptr @PyThread_allocate_lock()
 declare void @PyThread_free_lock(ptr)
 declare i32 @PyThread_acquire_lock(ptr, i32)
@@ -19,62 +21,85 @@ declare $c_long @PyThread_start_new_thread(ptr, ptr)
 
 ; A child of `fork` has none of the workers.
 define void @forget_workers() {
-  store ptr null, ptr @workers
+  store i64 0, ptr @started
   store i32 0, ptr @is_taken
   ret void
 }
 
-; Deals out `range`, and offers the job to `threads` - 1 workers.
-; Gives how many there were: none if another grid has the pool.
-define internal i64 @offer(ptr %job, i64 %range, i64 %threads) {
+; Raises the job's helpers from `had` to `wanted`. The first are dealt shares of `range`; later ones steal.
+; Gives how many there are then, or -1 if another grid has the pool.
+define internal i64 @offer(ptr %job, i64 %range, i64 %had, i64 %wanted) {
 entry:
+  %is_first = icmp eq i64 %had, 0
+  br i1 %is_first, label %take, label %start
+take:
   %swap = cmpxchg ptr @is_taken, i32 0, i32 1 acquire monotonic
   %is_ours = extractvalue { i32, i1 } %swap, 1
   br i1 %is_ours, label %start, label %busy
 busy:
-  ret i64 0
+  ret i64 -1
 start:
+  %helpers = call i64 @start_workers(i64 %wanted)
+  %threads = add i64 %helpers, 1
+  %is_refused = icmp eq i64 %helpers, 0
+  br i1 %is_refused, label %give_back, label %share
+give_back:
+  store atomic i32 0, ptr @is_taken release, align 4
+  ret i64 0
+share:
+  %dealt = select i1 %is_first, i64 %range, i64 0
+  %after_had = add i64 %had, 1
+  %first_dealt = select i1 %is_first, i64 0, i64 %after_had
+  call void @deal(i64 %dealt, i64 %first_dealt, i64 %threads)
   %job.threads = getelementptr %Job, ptr %job, i32 0, i32 3
-  store i64 %threads, ptr %job.threads
-  call void @deal(i64 %range, i64 %threads)
-  %wanted = sub i64 %threads, 1
+  store atomic i64 %threads, ptr %job.threads release, align 8
+  ; The children of those at work already are the launcher's to wake.
+  %doubled = shl i64 %had, 1
+  %last_child = add i64 %doubled, 2
   br label %each
 each:
-  %count = phi i64 [ 0, %start ], [ %count.next, %next ]
-  %link = phi ptr [ @workers, %start ], [ %worker.next, %next ]
-  %is_enough = icmp eq i64 %count, %wanted
-  br i1 %is_enough, label %done, label %find
-find:
-  %worker = call ptr @worker_at(ptr %link)
-  %is_refused = icmp eq ptr %worker, null
-  br i1 %is_refused, label %done, label %post
+  ; Downwards, so that a worker finds its children marked.
+  %number = phi i64 [ %helpers, %share ], [ %number.next, %next ]
+  %is_done = icmp sle i64 %number, %had
+  br i1 %is_done, label %done, label %post
 post:
-  %worker.job = getelementptr %Worker, ptr %worker, i32 0, i32 1
+  %worker = getelementptr %Worker, ptr @workers, i64 %number
+  %worker.job = getelementptr %Worker, ptr %worker, i32 0, i32 2
   store ptr %job, ptr %worker.job
-  %count.next = add i64 %count, 1
-  %share = getelementptr [16 x i64], ptr @ranges, i64 %count.next
-  %worker.range = getelementptr %Worker, ptr %worker, i32 0, i32 5
-  store ptr %share, ptr %worker.range
   %was = atomicrmw xchg ptr %worker, i32 2 acq_rel
   %was_asleep = icmp eq i32 %was, 1
-  br i1 %was_asleep, label %wake, label %next
+  br i1 %was_asleep, label %mark, label %posted
+mark:
+  %worker.due = getelementptr %Worker, ptr %worker, i32 0, i32 1
+  store atomic i32 1, ptr %worker.due release, align 4
+  br label %posted
+posted:
+  %is_child = icmp sle i64 %number, %last_child
+  br i1 %is_child, label %wake, label %next
 wake:
-  %worker.alarm = getelementptr %Worker, ptr %worker, i32 0, i32 2
-  %alarm = load ptr, ptr %worker.alarm
-  call void @PyThread_release_lock(ptr %alarm)
+  call void @wake(i64 %number)
   br label %next
 next:
-  %worker.next = getelementptr %Worker, ptr %worker, i32 0, i32 4
+  %number.next = sub i64 %number, 1
   br label %each
 done:
-  %is_unused = icmp eq i64 %count, 0
-  br i1 %is_unused, label %give_back, label %exit
-give_back:
-  store i64 1, ptr %job.threads
-  store atomic i32 0, ptr @is_taken release, align 4
-  br label %exit
-exit:
-  ret i64 %count
+  ret i64 %helpers
+}
+
+; Wakes the worker of this number, if it is due.
+define internal void @wake(i64 %number) {
+entry:
+  %worker.due = getelementptr %Worker, ptr @workers, i64 %number, i32 1
+  %was = atomicrmw xchg ptr %worker.due, i32 0 acq_rel
+  %is_due = icmp ne i32 %was, 0
+  br i1 %is_due, label %ring, label %done
+ring:
+  %worker.alarm = getelementptr %Worker, ptr @workers, i64 %number, i32 3
+  %alarm = load ptr, ptr %worker.alarm
+  call void @PyThread_release_lock(ptr %alarm)
+  br label %done
+done:
+  ret void
 }
 
 ; Waits until the first `count` workers have left the job, and gives the pool back.
@@ -82,39 +107,43 @@ define internal void @withdraw(i64 %count) {
 entry:
   br label %each
 each:
-  %index = phi i64 [ 0, %entry ], [ %index.next, %next ]
-  %link = phi ptr [ @workers, %entry ], [ %worker.next, %next ]
-  %worker = load ptr, ptr %link
+  %number = phi i64 [ 1, %entry ], [ %number.next, %next ]
+  %worker = getelementptr %Worker, ptr @workers, i64 %number
   cmpxchg ptr %worker, i32 2, i32 0 acq_rel acquire
   call void @spin_while(ptr %worker, i32 3)
   %swap = cmpxchg ptr %worker, i32 3, i32 4 acq_rel acquire
   %is_working = extractvalue { i32, i1 } %swap, 1
   br i1 %is_working, label %sleep, label %next
 sleep:
-  %worker.finished = getelementptr %Worker, ptr %worker, i32 0, i32 3
+  %worker.finished = getelementptr %Worker, ptr %worker, i32 0, i32 4
   %finished = load ptr, ptr %worker.finished
   call i32 @PyThread_acquire_lock(ptr %finished, i32 1)
   br label %next
 next:
-  %worker.next = getelementptr %Worker, ptr %worker, i32 0, i32 4
-  %index.next = add i64 %index, 1
-  %is_last = icmp eq i64 %index.next, %count
+  %number.next = add i64 %number, 1
+  %is_last = icmp eq i64 %number, %count
   br i1 %is_last, label %done, label %each
 done:
   store atomic i32 0, ptr @is_taken release, align 4
   ret void
 }
 
-define internal void @serve(ptr %worker) {
+define internal void @serve(ptr %argument) {
 entry:
-  %worker.job = getelementptr %Worker, ptr %worker, i32 0, i32 1
-  %worker.alarm = getelementptr %Worker, ptr %worker, i32 0, i32 2
+  %number = ptrtoint ptr %argument to i64
+  %worker = getelementptr %Worker, ptr @workers, i64 %number
+  %worker.job = getelementptr %Worker, ptr %worker, i32 0, i32 2
+  %worker.alarm = getelementptr %Worker, ptr %worker, i32 0, i32 3
   %alarm = load ptr, ptr %worker.alarm
-  %worker.finished = getelementptr %Worker, ptr %worker, i32 0, i32 3
+  %worker.finished = getelementptr %Worker, ptr %worker, i32 0, i32 4
   %finished = load ptr, ptr %worker.finished
+  %range = getelementptr [16 x i64], ptr @ranges, i64 %number
+  %doubled = shl i64 %number, 1
+  %first_child = add i64 %doubled, 1
+  %second_child = add i64 %doubled, 2
   br label %idle
 idle:
-  %scratch = phi ptr [ null, %entry ], [ %scratch, %sleep ], [ %scratch, %accept ], [ %grown, %work ], [ %grown, %tell ]
+  %block = phi ptr [ null, %entry ], [ %block, %sleep ], [ %block, %accept ], [ %grown, %work ], [ %grown, %tell ]
   call void @spin_while(ptr %worker, i32 0)
   %doze = cmpxchg ptr %worker, i32 0, i32 1 acq_rel acquire
   %is_asleep = extractvalue { i32, i1 } %doze, 1
@@ -125,12 +154,22 @@ sleep:
 accept:
   %take = cmpxchg ptr %worker, i32 2, i32 3 acq_rel acquire
   %is_ours = extractvalue { i32, i1 } %take, 1
-  br i1 %is_ours, label %work, label %idle
-work:
+  br i1 %is_ours, label %accepted, label %idle
+accepted:
   %job = load ptr, ptr %worker.job
-  %worker.range = getelementptr %Worker, ptr %worker, i32 0, i32 5
-  %range = load ptr, ptr %worker.range
-  %grown = call ptr @help(ptr %job, ptr %range, ptr %scratch)
+  %job.threads = getelementptr %Job, ptr %job, i32 0, i32 3
+  %threads = load atomic i64, ptr %job.threads acquire, align 8
+  %has_first = icmp slt i64 %first_child, %threads
+  br i1 %has_first, label %wake_first, label %work
+wake_first:
+  call void @wake(i64 %first_child)
+  %has_second = icmp slt i64 %second_child, %threads
+  br i1 %has_second, label %wake_second, label %work
+wake_second:
+  call void @wake(i64 %second_child)
+  br label %work
+work:
+  %grown = call ptr @help(ptr %job, ptr %range, ptr %block)
   %was = atomicrmw xchg ptr %worker, i32 0 acq_rel
   %is_awaited = icmp eq i32 %was, 4
   br i1 %is_awaited, label %tell, label %idle
@@ -158,44 +197,44 @@ done:
   ret void
 }
 
-; The worker that `link` points to, started if there is none yet. Null if the system refuses a thread.
-define internal ptr @worker_at(ptr %link) {
+; Starts workers until there are `wanted`. Gives that number, or a lower one if the system refuses a thread.
+define internal i64 @start_workers(i64 %wanted) {
 entry:
-  %existing = load ptr, ptr %link
-  %exists = icmp ne ptr %existing, null
-  br i1 %exists, label %found, label %allocate
-found:
-  ret ptr %existing
+  br label %each
+each:
+  %count = load i64, ptr @started
+  %is_enough = icmp sge i64 %count, %wanted
+  br i1 %is_enough, label %enough, label %allocate
+enough:
+  ret i64 %wanted
 allocate:
-  %end = getelementptr %Worker, ptr null, i32 1
-  %size = ptrtoint ptr %end to i64
-  %worker = call ptr @calloc(i64 1, i64 %size)
   %alarm = call ptr @PyThread_allocate_lock()
   %finished = call ptr @PyThread_allocate_lock()
-  %has_worker = icmp ne ptr %worker, null
   %has_alarm = icmp ne ptr %alarm, null
   %has_finished = icmp ne ptr %finished, null
   %has_locks = and i1 %has_alarm, %has_finished
-  %has_all = and i1 %has_worker, %has_locks
-  br i1 %has_all, label %start, label %refused
+  br i1 %has_locks, label %start, label %refused
 start:
   call i32 @PyThread_acquire_lock(ptr %alarm, i32 1)
   call i32 @PyThread_acquire_lock(ptr %finished, i32 1)
-  %worker.alarm = getelementptr %Worker, ptr %worker, i32 0, i32 2
+  %number = add i64 %count, 1
+  %worker = getelementptr %Worker, ptr @workers, i64 %number
+  store i64 0, ptr %worker
+  %worker.alarm = getelementptr %Worker, ptr %worker, i32 0, i32 3
   store ptr %alarm, ptr %worker.alarm
-  %worker.finished = getelementptr %Worker, ptr %worker, i32 0, i32 3
+  %worker.finished = getelementptr %Worker, ptr %worker, i32 0, i32 4
   store ptr %finished, ptr %worker.finished
-  %thread = call $c_long @PyThread_start_new_thread(ptr @serve, ptr %worker)
+  %argument = inttoptr i64 %number to ptr
+  %thread = call $c_long @PyThread_start_new_thread(ptr @serve, ptr %argument)
   %is_started = icmp ne $c_long %thread, -1
   br i1 %is_started, label %started, label %undo
 started:
-  store ptr %worker, ptr %link
-  ret ptr %worker
+  store i64 %number, ptr @started
+  br label %each
 undo:
   call void @PyThread_free_lock(ptr %alarm)
   call void @PyThread_free_lock(ptr %finished)
   br label %refused
 refused:
-  call void @free(ptr %worker)
-  ret ptr null
+  ret i64 %count
 }

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import struct
 from collections.abc import Sequence
 from ctypes import c_char_p, c_float, c_int32, c_int64, c_void_p
 from typing import TYPE_CHECKING, ClassVar
 
-from tilewright.errors import KernelError, Location
+from tilewright.errors import KernelError, LaunchError, Location
 from tilewright.runtime.arrays import Array
 from tilewright.runtime.cpu.pool import pool
 from tilewright.runtime.drivers import NativeEntry
 from tilewright.runtime.grid import Grid
 from tilewright.runtime.native.loader import Library
-from tilewright.runtime.settings import current_settings
+from tilewright.runtime.settings import MOST_THREADS, current_settings
 from tilewright.runtime.slots import pack_slots
 from tilewright.targets.cpu import abi
 
@@ -32,7 +33,7 @@ _COST_WITH_LOOPS = 100_000.0
 class _Kernel(ctypes.Structure):
     """`%Kernel` of grid.ll."""
 
-    _fields_: ClassVar = [("entry", c_void_p), ("scratch_bytes", c_int64), ("cost", c_float)]
+    _fields_: ClassVar = [("entry", c_void_p), ("scratch_bytes", c_int64), ("cost", c_float), ("waits", c_int32)]
 
 
 class CpuProgram:
@@ -45,14 +46,21 @@ class CpuProgram:
         work = metadata.get("work")
         cost = _COST_WITH_LOOPS if work is None else max(work, 1) * _COST_OF_ELEMENT
         self._kernel = _Kernel(self._library[abi.ENTRY], max(metadata["scratch_bytes"], ctypes.sizeof(_Fault)), cost)
+        self._is_cooperative = compilation.options.launch_cooperative_grid
+        self._kernel.waits = self._is_cooperative or metadata["may_wait"]
 
     def launch(self, grid: Grid, arguments: Sequence[Array | int | float]) -> None:
         slots = struct.pack("3q", *grid) + pack_slots(self._parameter_types, arguments)
+        threads = math.prod(grid) if self._is_cooperative else current_settings().threads
+        if threads > MOST_THREADS:
+            raise LaunchError(f"a cooperative grid has {MOST_THREADS} programs at most on the CPU, not {threads}")
         fault = _Fault()
-        if status := self._run_grid(ctypes.byref(self._kernel), slots, current_settings().threads, fault):
+        if status := self._run_grid(ctypes.byref(self._kernel), slots, threads, fault):
             raise self._error(grid, status, list(fault))
 
-    def native_entry(self) -> NativeEntry:
+    def native_entry(self) -> NativeEntry | None:
+        if self._is_cooperative:
+            return None
         return NativeEntry(pool()["run_grid"], ctypes.addressof(self._kernel), self._error)
 
     def _error(self, grid: Grid, status: int, fault: Sequence[int]) -> KernelError:

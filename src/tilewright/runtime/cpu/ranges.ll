@@ -16,25 +16,29 @@ define internal i64 @length_of(i64 %range) {
   ret i64 %length
 }
 
-; Deals the range out evenly among the first `threads` of `@ranges`.
-define internal void @deal(i64 %range, i64 %threads) {
+; Deals the range out evenly among the threads numbered from `first` up to `threads`.
+define internal void @deal(i64 %range, i64 %first, i64 %threads) {
 entry:
   %base = and i64 %range, 4294967295
   %length = call i64 @length_of(i64 %range)
+  %hands = sub i64 %threads, %first
+  %first.at = getelementptr [16 x i64], ptr @ranges, i64 %first
   br label %each
 each:
-  %index = phi i64 [ 0, %entry ], [ %index.next, %each ]
-  %next = phi i64 [ %base, %entry ], [ %end, %each ]
+  %index = phi i64 [ 0, %entry ], [ %index.next, %give ]
+  %next = phi i64 [ %base, %entry ], [ %end, %give ]
+  %is_done = icmp sge i64 %index, %hands
+  br i1 %is_done, label %done, label %give
+give:
   %index.next = add i64 %index, 1
   %scaled = mul i64 %length, %index.next
-  %reach = udiv i64 %scaled, %threads
+  %reach = udiv i64 %scaled, %hands
   %end = add i64 %base, %reach
   %high = shl i64 %end, 32
   %share = or i64 %high, %next
-  %share.at = getelementptr [16 x i64], ptr @ranges, i64 %index
+  %share.at = getelementptr [16 x i64], ptr %first.at, i64 %index
   store i64 %share, ptr %share.at
-  %is_last = icmp eq i64 %index.next, %threads
-  br i1 %is_last, label %done, label %each
+  br label %each
 done:
   ret void
 }

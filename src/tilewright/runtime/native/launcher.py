@@ -127,7 +127,7 @@ class Launcher:
         keywords = dict(route.keywords)
         for stage in route.stages:
             rules = tuple(itertools.chain(*stage.rules.items()))
-            self._store(route.args, keywords, stage.watches, stage.named, struct.pack("P64x", id(rules)), None, rules)
+            self._store(route.args, keywords, stage.watches, stage.named, struct.pack("P64x", id(rules)), rules)
             keywords |= stage.results
 
         route.watch(ENVIRONMENT, *ENVIRONMENT_KEYS)
@@ -159,8 +159,12 @@ class Launcher:
         table = (c_void_p * (4 * len(words)))(*itertools.chain(*words))
         plan = struct.pack("q2P", len(words), ctypes.addressof(table), id(template)) + fields
         in_key = [_in_key(value) for value in _entries((*args, *keywords.values()))]
-        if (key := self._key(*args, **keywords)) is not None:
-            self._plans[key] = plan, *held, table, watches, template, in_key
+        if (key := self._key(*args, **keywords)) is None:
+            return
+        # The plans that come after some rules rely on the watches of the plan that applies them.
+        if (replaced := self._plans.get(key)) and bytes(replaced[1]) != bytes(table):
+            self._plans.clear()
+        self._plans[key] = plan, table, watches, template, in_key, *held
 
     def _places(self, name: str, value: Any, slots: Iterator[int] | None) -> Iterator[int | None]:
         """For each entry of an argument, its slot or -1; or None if a key would not say all that matters about it."""

@@ -17,6 +17,8 @@ from tilewright.targets.llvm.machine import initialize
 # A linker remembers every library that it ever held, so each takes only so many, and goes with the last of them.
 _LIBRARIES_FOR_EACH_LINKER = 64
 _numbers = itertools.count()
+# Freed by the next load: a finalizer runs on any thread at any moment, where waiting for a lock could deadlock.
+_unused: list[tuple[Any, Any]] = []
 
 
 class Library:
@@ -29,14 +31,17 @@ class Library:
         for name, address in imports.items():
             builder.import_symbol(name, address)
         with compiler_lock:
+            while _unused:
+                code, its_linker = _unused.pop()
+                code.close()
+                del its_linker  # only now may it go
             number = next(_numbers)
             linker = _linker(number // _LIBRARIES_FOR_EACH_LINKER)
             try:
                 self._code = builder.link(linker, f"library{number}")
             except RuntimeError as error:
                 raise InternalError(f"the generated code could not be linked: {error}") from error
-        # Never at exit: threads may still be running the code.
-        weakref.finalize(self, _unload, self._code, linker).atexit = False
+        weakref.finalize(self, _unused.append, (self._code, linker)).atexit = False
 
     def __getitem__(self, name: str) -> int:
         return int(self._code[name])
@@ -46,9 +51,3 @@ class Library:
 def _linker(generation: int) -> Any:
     initialize()
     return llvm.create_lljit_compiler()
-
-
-def _unload(code: Any, linker: Any) -> None:
-    """`linker` is an argument so that it outlives the code."""
-    with compiler_lock:
-        code.close()
