@@ -15,10 +15,6 @@ def sanitized(monkeypatch):
     monkeypatch.setenv("TILEWRIGHT_SANITIZE", "1")
 
 
-# The GPUs share their checks, so one stands for both.
-pytestmark = pytest.mark.parametrize("target", ["interpret", "cpu", "sim:sm_80"], indirect=True)
-
-
 def fault(launch, *arguments):
     """The message, and the word after `#` on the line that it blames."""
     with pytest.raises(KernelError) as caught:
@@ -69,6 +65,20 @@ def test_pointers_that_advance_in_a_loop(launch):
     launch(walk, (1,), floats(5 * 48), floats(128), 5, 48, 3)
     message, line = fault(launch, walk, (1,), floats(5 * 48), floats(128), 5, 48, 4)
     assert "index 240 of `matrix`" in message and line == "walk"
+
+
+@tilewright.jit
+def unrolled(x, stride, STEPS: tl.constexpr):
+    tile = x + tl.arange(0, 4)
+    for _ in tl.static_range(STEPS):
+        tile += stride
+    tl.store(tile, 1.0)
+
+
+@pytest.mark.parametrize("target", ["interpret", "cpu"], indirect=True)
+def test_a_long_chain_of_additions(launch):
+    launch(unrolled, (1,), floats(804), 2, 400)
+    assert "index 803 of `x`" in fault(launch, unrolled, (1,), floats(803), 2, 400)[0]
 
 
 @tilewright.jit
@@ -174,9 +184,8 @@ def fill(first, second, pitch):
     tl.store(second + i, 3.0)  # second
 
 
-def test_two_programs_that_write_one_element(launch, target):
-    if target.startswith("sim"):
-        return  # on a GPU the sanitizer looks for no races
+@pytest.mark.parametrize("target", ["interpret", "cpu"], indirect=True)
+def test_two_programs_that_write_one_element(launch):
     memory = floats(80)
     for _ in range(2):
         launch(fill, (2, 2), memory, memory[40:], 8)

@@ -213,6 +213,6 @@ class State:
                 moves.append(Statement(f"{buffer.name} += pid * {self.number(length)}"))
                 length *= self.programs
             bound = None if buffer.bound == WILD else int(buffer.bound)
-            base = buffer.view_of and buffer.view_of.name
+            base = buffer.view_of.name if buffer.view_of else None
             specs[buffer.name] = ArraySpec(buffer.dtype.numpy, length - buffer.offset, bound, base, buffer.offset)
         return specs, moves

@@ -17,7 +17,7 @@ from tilewright.ir.builder import Builder
 from tilewright.ir.fold import MOVES
 from tilewright.ir.graph import Operation
 from tilewright.ir.match import is_uniform, made_by, scalar_of
-from tilewright.ir.types import F64, I1, I32, integer_range
+from tilewright.ir.types import F64, I32, integer_range
 from tilewright.ir.values import Constant, Value, literal
 
 
@@ -79,17 +79,13 @@ class Extremes:
             return self._exact(_Placed(scalar_of(value), None))
         if made_by(value, ops.ARANGE):
             return Range(Constant(F64, 0), Constant(F64, value.type.size - 1))
-        op = derivation(value)
-        if op and (value.type.shape or value.type.is_pointer) and (op.kind.is_elementwise or op.operands[0].type.shape):
+        is_anchor = self._shadows.is_anchor(value)
+        if not is_anchor and (op := derivation(value)):
             return self._derived(op, axes if op.kind.is_elementwise else None)
-        if op and value.type.shape:
-            return self._exact(_Placed(op.operands[0], None))
         if value.type.shape and value.type.is_signed and (found := self._bounded(value.op, axes)):
             return found
         exact = self._shadows.exact(b, value)
-        if not value.type.shape and not value.type.is_pointer and value.type.bits == 64:
-            self.conditions.append(b.eq(exact, b.cast(value, exact.type)))
-        elif value.type.is_pointer and not made_by(value, ops.CAST):
+        if is_anchor and value.type.element is not I32:  # it may have been widened after an overflow
             self.conditions.append(b.not_(self._faults.any(b, b.ne(exact, b.cast(value, exact.type.element)))))
         return Range(*(b.cast(self._faults.fold(b, kind, exact), F64) for kind in (ops.MIN, ops.MAX)))
 
@@ -137,7 +133,7 @@ class Extremes:
         return self._builder.select(self._builder.gt(a, b), a, b)
 
     def all_hold(self) -> Value:
-        return functools.reduce(self._builder.and_, dict.fromkeys(self.conditions), Constant(I1, 1))
+        return functools.reduce(self._builder.and_, dict.fromkeys(self.conditions))
 
 
 def _whole(value: Value) -> _Placed:

@@ -46,7 +46,7 @@ class _Checker:
         self._accesses = list(walk_ops(kernel, *MASK_POSITIONS))
         self._divisions = list(walk_ops(kernel, PENDING_CHECK))
         self._shortcuts: dict[Operation, Operation] = {}  # each holds whether the access is sure to be good
-        self._shadows = Shadows(kernel)
+        self._shadows = Shadows(kernel, [access.operands[0] for access in self._accesses])
         self.faults = Faults(module)
 
     def bound_tiles(self) -> None:

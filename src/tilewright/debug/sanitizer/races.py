@@ -58,21 +58,21 @@ def check_races(function: Function, stores: list[Operation], shadows: Shadows, f
         pointer = store.operands[0]
         origin = shadows.only_origin(pointer)
         if origin is not None and origin != table.UNKNOWN and _counts_alike(pointer, function.parameters[origin]):
-            _check_store(store, origin, first_tag, tag, faults)
+            _check_store(store, origin, first_tag, tag, shadows, faults)
 
 
 def _counts_alike(pointer: Value, parameter: Value) -> bool:
     return pointer.type.pointee.element_bytes == parameter.type.pointee.element_bytes
 
 
-def _check_store(store: Operation, origin: int, first_tag: Value, tag: Value, faults: Faults) -> None:
+def _check_store(store: Operation, origin: int, first_tag: Value, tag: Value, shadows: Shadows, faults: Faults) -> None:
     b, (pointer, _, mask) = Builder.before(store), store.operands
     shift = faults.read(table.slot(origin, table.CELLS))
 
     def cells_of(pointer: Value) -> Value:
         """Built as the pointer was, so that a target sees the same strides."""
         type = pointer.type.with_element(faults.cells.type)
-        if op := made_by(pointer, ops.ADDPTR, *MOVES):
+        if not shadows.is_anchor(pointer) and (op := made_by(pointer, ops.ADDPTR, *MOVES)):
             return b.value(op.kind, (cells_of(op.operands[0]), *op.operands[1:]), type, **op.attrs)
         element = b.shr(b.cast(pointer, I64), pointer.type.pointee.element_bytes.bit_length() - 1)
         return b.addptr(b.splat(faults.cells, type), b.add(element, b.splat(shift, type)))

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterable
 
 from tilewright.debug.sanitizer.table import UNKNOWN
 from tilewright.ir import ops
 from tilewright.ir.builder import Builder
+from tilewright.ir.cfg import walk_ops
 from tilewright.ir.fold import MOVES
 from tilewright.ir.graph import Function, Operation
 from tilewright.ir.types import I32, I64, Type
 from tilewright.ir.values import Argument, Constant, Value, literal
 
+_LONGEST_CHAIN = 24
 _PASSED_THROUGH = (*MOVES, ops.CONCAT, ops.GATHER, ops.SELECT, ops.HINT)
 
 
@@ -43,80 +46,99 @@ def _replayed(builder: Builder, op: Operation, shadow: Callable[[Value], Value],
     return builder.value(op.kind, operands, op.result.type.with_element(element), **op.attrs)
 
 
-def _passed_to(argument: Argument) -> list[Value]:
-    return [jump.operands[argument.index] for jump in argument.block.incoming]
+def _sources(value: Value) -> list[Value]:
+    """What a pointer or an offset is made from, as far as an overflow would carry over."""
+    if op := derivation(value):
+        return carriers(op)
+    if isinstance(value, Argument) and (value.type.is_pointer or value.type.element in (I32, I64)):
+        return [jump.operands[value.index] for jump in value.block.incoming]
+    return []
 
 
 class Shadows:
-    """Each shadow is built where it is asked for, so that it costs nothing on paths that do not need it."""
+    """The shadow of a tile is built where it is asked for, so that it costs nothing on paths that do not need it.
 
-    def __init__(self, function: Function) -> None:
-        self._entry = function.entry
-        self._carried: dict[tuple[Argument, Type], Value] = {}
+    Scalars, block arguments and every so many links of a long chain are *anchors*: theirs is built once, beside them.
+    """
+
+    def __init__(self, function: Function, pointers: Iterable[Value]) -> None:
+        self._anchors: dict[Value, Value] = {}
+        self._origins: dict[Value, set[int]] = {}
+        self._carried_origins: dict[Value, Value] = {}
+        needed = dict.fromkeys(pending := list(pointers))
+        for value in pending:
+            pending += [source for source in _sources(value) if source not in needed]
+            needed.update(dict.fromkeys(_sources(value)))
+        carried = [value for value in needed if isinstance(value, Argument) and _sources(value)]
+        self._anchors |= {argument: _add_beside(argument, I64) for argument in carried}
+        depths: dict[Value, int] = {}
+        for op in walk_ops(function):
+            if op.results and (value := op.results[0]) in needed and derivation(value):
+                depths[value] = 1 + max(depths.get(source, 0) for source in carriers(op))
+                if not value.type.shape or depths[value] > _LONGEST_CHAIN:
+                    self._anchors[value], depths[value] = self.exact(Builder.before(op), value), 0
+        for argument in carried:
+            _pass_shadows(argument, self._anchors[argument], self.exact)
+
+    def is_anchor(self, value: Value) -> bool:
+        return value in self._anchors
 
     def exact(self, builder: Builder, value: Value) -> Value:
         """An offset, or a pointer's address, computed in i64 throughout."""
-        made: dict[Value, Value] = {}
 
+        @functools.cache
         def exact(value: Value) -> Value:
-            if value not in made:
-                made[value] = build(value)
-            return made[value]
-
-        def build(value: Value) -> Value:
             op = derivation(value)
-            if op is None:
-                is_carried = isinstance(value, Argument) and value.block is not self._entry and _may_overflow(value)
-                return self._carry(value, I64, self.exact) if is_carried else builder.cast(value, I64)
+            if value in self._anchors or op is None:
+                return self._anchors.get(value) or builder.cast(value, I64)
             if op.kind in _PASSED_THROUGH:
                 return _replayed(builder, op, exact, I64)
             first, *others = map(exact, op.operands)
             if op.kind is ops.ADDPTR:
                 return builder.add(first, builder.mul(others[0], value.type.pointee.element_bytes))
-            return first if op.kind in (ops.CAST, ops.BITCAST) else builder.value(op.kind, (first, *others), first.type)
+            is_copy = op.kind in (ops.CAST, ops.BITCAST)
+            return first if is_copy else builder.value(op.kind, (first, *others), first.type)
 
         return exact(value)
 
     def only_origin(self, pointer: Value) -> int | None:
         """The parameter that every element of the pointer comes from, if that is known already."""
         origins, seen, pending = set(), {pointer}, [pointer]
-        while pending:
-            value = pending.pop()
-            if op := derivation(value):
-                sources = [operand for operand in op.operands if operand.type.is_pointer]
-            elif isinstance(value, Argument) and value.block is not self._entry:
-                sources = _passed_to(value)
+        for value in pending:
+            if value in self._origins:
+                origins |= self._origins[value]
+            elif sources := [source for source in _sources(value) if source.type.is_pointer]:
+                pending += [source for source in sources if source not in seen]
+                seen.update(sources)
             else:
                 origins.add(value.index if isinstance(value, Argument) else UNKNOWN)
-                continue
-            pending += [source for source in sources if source not in seen]
-            seen.update(sources)
-        return origins.pop() if len(origins) == 1 else None
+        self._origins[pointer] = origins
+        return min(origins) if len(origins) == 1 else None
 
     def origin(self, builder: Builder, pointer: Value) -> Value:
         """The number of the parameter that each element comes from."""
         if (known := self.only_origin(pointer)) is not None:
             return Constant(pointer.type.with_element(I32), known)
-        op = derivation(pointer)
-        if op is None:
-            return self._carry(pointer, I32, self.origin)
-        if op.kind in _PASSED_THROUGH:
+        while (op := derivation(pointer)) and op.kind not in _PASSED_THROUGH:
+            pointer = op.operands[0]
+        if op:
             return _replayed(builder, op, lambda source: self.origin(builder, source), I32)
-        return self.origin(builder, op.operands[0])
-
-    def _carry(self, argument: Value, element: Type, shadow: Callable[[Builder, Value], Value]) -> Value:
-        """A block argument for the shadow of another."""
-        assert isinstance(argument, Argument)
-        if (argument, element) not in self._carried:
-            type, block = argument.type.with_element(element), argument.block
-            position = len(block.arguments)
-            self._carried[argument, element] = block.add_argument(type)
-            for jump in block.incoming:
-                jump.set_operands([*jump.operands, Constant(type, None)])
-            for jump in block.incoming:
-                jump.set_operand(position, shadow(Builder.before(jump), jump.operands[argument.index]))
-        return self._carried[argument, element]
+        assert isinstance(pointer, Argument)
+        if pointer not in self._carried_origins:
+            self._carried_origins[pointer] = _add_beside(pointer, I32)
+            _pass_shadows(pointer, self._carried_origins[pointer], self.origin)
+        return self._carried_origins[pointer]
 
 
-def _may_overflow(argument: Argument) -> bool:
-    return argument.type.is_pointer or argument.type.element in (I32, I64)
+def _add_beside(argument: Argument, element: Type) -> Argument:
+    """Another argument of its block, of its shape, for which nothing is passed yet."""
+    type = argument.type.with_element(element)
+    for jump in argument.block.incoming:
+        jump.set_operands([*jump.operands, Constant(type, None)])
+    return argument.block.add_argument(type)
+
+
+def _pass_shadows(argument: Argument, beside: Value, shadow: Callable[[Builder, Value], Value]) -> None:
+    assert isinstance(beside, Argument)
+    for jump in argument.block.incoming:
+        jump.set_operand(beside.index, shadow(Builder.before(jump), jump.operands[argument.index]))

@@ -5,16 +5,19 @@ from __future__ import annotations
 import math
 
 from tilewright.ir.numbers import FLOAT_FORMATS
-from tilewright.ir.types import F32, F64
+from tilewright.ir.types import F32, F64, Type
 from tilewright.targets.numerics import coefficients
 from tilewright.targets.numerics.lanes import Lanes
 
 LN2 = math.log(2)
 # ln 2 as the sum of two numbers of each type.
-_LN2_PARTS = {F32: (0.6931471824645996, -1.9046542121259336e-09), F64: (LN2, 2.3190468138462996e-17)}
+_LN2_PARTS: dict[Type, tuple[float, float]] = {
+    F32: (0.6931471824645996, -1.9046542121259336e-09),
+    F64: (LN2, 2.3190468138462996e-17),
+}
 # Past these powers of two a result is zero or infinite. The lower lie so far out that no step gives a subnormal
 # number, which is slow on some processors; and -inf is a common argument.
-_POWER_RANGES = {F32: (-180.0, 129.0), F64: (-1200.0, 1025.0)}
+_POWER_RANGES: dict[Type, tuple[float, float]] = {F32: (-180.0, 129.0), F64: (-1200.0, 1025.0)}
 
 
 def exp(x: Lanes) -> Lanes:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 
 from tilewright.ir.numbers import FLOAT_FORMATS
-from tilewright.ir.types import F32, F64, I32, integer_type
+from tilewright.ir.types import F32, F64, I32, Type, integer_type
 from tilewright.targets.numerics import coefficients
 from tilewright.targets.numerics.exponentials import LN2, exp2_to_single
 from tilewright.targets.numerics.lanes import Lanes
 
-_SQRT_HALF_BITS = {F32: 0x3F3504F3, F64: 0x3FE6A09E667F3BCD}
+_SQRT_HALF_BITS: dict[Type, int] = {F32: 0x3F3504F3, F64: 0x3FE6A09E667F3BCD}
 
 
 def log(x: Lanes) -> Lanes:

@@ -18,7 +18,12 @@ from tilewright.targets.numerics.lanes import Lanes
 from tilewright.targets.numerics.library import call_library
 
 _INSTRUCTIONS = ("sqrt", "precise_sqrt", "rsqrt", "floor", "ceil", "trunc", "rint", "round", "copysign")
-_EITHER_WIDTH = {"exp": exponentials.exp, "exp2": exponentials.exp2, "log": logarithms.log, "log2": logarithms.log2}
+_EITHER_WIDTH: dict[str, Callable[..., Lanes]] = {
+    "exp": exponentials.exp,
+    "exp2": exponentials.exp2,
+    "log": logarithms.log,
+    "log2": logarithms.log2,
+}
 _FORMULAS: dict[Type, dict[str, Callable[..., Lanes]]] = {
     F32: {
         **_EITHER_WIDTH,
