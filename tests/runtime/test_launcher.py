@@ -109,6 +109,23 @@ def test_constants_of_other_kinds(out):
         assert out[0] == 100 + 10 * shape[1]
 
 
+def test_descriptors_and_lists():
+    @tilewright.jit
+    def corner(source, out, offsets):
+        block = source.load(offsets)
+        tl.store(out, tl.sum(block))
+
+    out, x = np.zeros(1, np.float32), np.arange(48, dtype=np.float32).reshape(6, 8)
+    for view, block, padding in 2 * [(x, [2, 2], "zero"), (x[1:, :5], [2, 4], "zero"), (x.T, [2, 4], "zero")]:
+        for offsets in ([0, 2], [3, 2], [2, 4]):
+            descriptor = tilewright.TensorDescriptor.from_tensor(view, block, padding)
+            assert is_native(lambda: corner[(1,)](descriptor, out, offsets))  # noqa: B023
+            assert out[0] == view[offsets[0] :, offsets[1] :][: block[0], : block[1]].sum()
+    descriptor.padding = "nan"
+    corner[(1,)](descriptor, out, [2, 4])
+    assert np.isnan(out[0])
+
+
 def test_through_heuristics_and_autotune_in_either_order(kernel, out):
     def tuned(inner):
         fastest = iter([2, 1, 1, 2])

@@ -20,6 +20,7 @@ class TensorDescriptor:
     strides: Sequence[int]
     block_shape: Sequence[int]
     padding: str = "zero"
+    round_f32_to_tf32: bool = False
 
     def __post_init__(self) -> None:
         if not len(self.shape) == len(self.strides) == len(self.block_shape) > 0:
@@ -27,12 +28,16 @@ class TensorDescriptor:
                 f"the shape {list(self.shape)}, strides {list(self.strides)} and block shape {list(self.block_shape)} "
                 "of a tensor descriptor must have one rank"
             )
+        if self.round_f32_to_tf32:
+            raise LaunchError("a descriptor cannot round to TF32", hint="leave it to `dot`, which rounds its operands")
         if self.padding not in ("zero", "nan"):
             raise LaunchError(f"a tensor descriptor's padding is 'zero' or 'nan', not {self.padding!r}")
 
     @staticmethod
-    def from_tensor(tensor: Any, block_shape: Sequence[int], padding: str = "zero") -> TensorDescriptor:
+    def from_tensor(
+        tensor: Any, block_shape: Sequence[int], padding: str = "zero", round_f32_to_tf32: bool = False
+    ) -> TensorDescriptor:
         """Describe the whole of a NumPy array or a PyTorch tensor."""
         is_numpy = isinstance(tensor, np.ndarray)
         strides = [stride // tensor.itemsize for stride in tensor.strides] if is_numpy else tensor.stride()
-        return TensorDescriptor(tensor, tensor.shape, strides, block_shape, padding)
+        return TensorDescriptor(tensor, tensor.shape, strides, block_shape, padding, round_f32_to_tf32)

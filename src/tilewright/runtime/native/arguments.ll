@@ -1,4 +1,4 @@
-; Reads a launch's arguments into entries: one for each argument, then one for each item of a tuple, depth first.
+; Reads a launch's arguments into entries: one for each argument, then one for each of its parts, depth first.
 ;
 ; An entry is three words of the key (its keyword, its class, and the detail that specialisation looks at) and the bits
 ; of its slot. A value of no class known here is described by its address, which is right only for immutable objects:
@@ -9,11 +9,12 @@
   ptr,       ; for each keyword, its number doubled, plus 1 if its value belongs in the key
   i64, ptr,  ; the parameters' names
   ptr,       ; for each parameter, a byte: 1 if its value belongs in the key
-  ptr,       ; for each class of tensor, the address of the function that describes one; for NumPy's numbers, a mark
+  ptr,       ; for each class of tensor, the address of the function that describes one; for some others, a mark
   ptr,       ; launches in Python
   ptr,       ; checks and packs an unusual grid
   i64,       ; 15 if it matters whether a number or an address is a multiple of 16, else 0
-  ptr        ; null, or if it matters whether tensors overlap, the names of the methods that tell
+  ptr,       ; null, or if it matters whether tensors overlap, the names of the methods that tell
+  ptr        ; the names of a descriptor's fields: three that have slots, then two that are constant
 }
 ; entries, arguments, the arguments' names and values, the entries' words, bits and tensors (or null)
 %Call = type { i64, i64, [$most_entries x ptr], [$most_entries x ptr], [$most_entries x [3 x i64]], [$most_entries x i64], [$most_entries x ptr] }
@@ -34,6 +35,8 @@ declare i64 @PyTuple_Size(ptr)
 declare ptr @PyTuple_GetItem(ptr, i64)
 declare ptr @PyDict_GetItemWithError(ptr, ptr)
 declare i64 @PyLong_AsLongLongAndOverflow(ptr, ptr)
+declare i64 @PySequence_Size(ptr)
+declare ptr @PySequence_GetItem(ptr, i64)
 declare double @PyFloat_AsDouble(ptr)
 declare i64 @llvm.abs.i64(i64, i1)
 declare i64 @llvm.ctlz.i64(i64, i1)
@@ -213,7 +216,12 @@ not_float:
   br i1 %is_tensor, label %listed, label %not_tensor
 listed:
   %reader_address = call i64 @PyLong_AsLongLongAndOverflow(ptr %reader_number, ptr %overflow.at)
-  switch i64 %reader_address, label %read [ i64 $as_integer, label %integral  i64 $as_float, label %float ]
+  switch i64 %reader_address, label %read [
+    i64 $as_integer, label %integral
+    i64 $as_float, label %float
+    i64 $as_list, label %sequence
+    i64 $as_descriptor, label %descriptor
+  ]
 read:
   %reader = inttoptr i64 %reader_address to ptr
   %status = call i32 %reader(ptr %value, ptr %tensor)
@@ -247,25 +255,59 @@ not_tensor:
   %type_flags = call $c_long @PyType_GetFlags(ptr %type)
   %tuple_flag = and $c_long %type_flags, 67108864
   %is_tuple = icmp ne $c_long %tuple_flag, 0
-  br i1 %is_tuple, label %tuple, label %opaque
+  br i1 %is_tuple, label %sequence, label %opaque
 opaque:
   store ptr %value, ptr %detail.at
   ret i1 true
-tuple:
-  %length = call i64 @PyTuple_Size(ptr %value)
+sequence:
+  %length = call i64 @PySequence_Size(ptr %value)
   store i64 %length, ptr %detail.at
   br label %each_item
 each_item:
-  %position = phi i64 [ 0, %tuple ], [ %position.next, %add_item ]
+  %position = phi i64 [ 0, %sequence ], [ %position.next, %add_item ]
   %is_done = icmp eq i64 %position, %length
   br i1 %is_done, label %items_done, label %add_item
 add_item:
-  %item = call ptr @PyTuple_GetItem(ptr %value, i64 %position)
+  %item = call ptr @PySequence_GetItem(ptr %value, i64 %position)
   %position.next = add i64 %position, 1
-  %is_item_added = call i1 @add_entry(ptr %call, ptr %tables, ptr %item, i64 %role)
+  %is_item_added = call i1 @add_part(ptr %call, ptr %tables, ptr %item, i64 %role)
   br i1 %is_item_added, label %each_item, label %items_done
 items_done:
   ret i1 %is_done
+descriptor:
+  store i64 0, ptr %detail.at
+  %tables.fields = getelementptr %Tables, ptr %tables, i32 0, i32 10
+  %fields = load ptr, ptr %tables.fields
+  br label %each_field
+each_field:
+  %number = phi i64 [ 0, %descriptor ], [ %number.next, %add_field ]
+  %has_all = icmp eq i64 %number, 5
+  br i1 %has_all, label %fields_done, label %add_field
+add_field:
+  %field_name = call ptr @PyTuple_GetItem(ptr %fields, i64 %number)
+  %field = call ptr @PyObject_GetAttr(ptr %value, ptr %field_name)
+  %number.next = add i64 %number, 1
+  %is_fixed = icmp sge i64 %number, 3
+  %fixed = zext i1 %is_fixed to i64
+  %field_role = or i64 %role, %fixed
+  %is_field_added = call i1 @add_part(ptr %call, ptr %tables, ptr %field, i64 %field_role)
+  br i1 %is_field_added, label %each_field, label %fields_done
+fields_done:
+  ret i1 %has_all
+}
+
+; Adds a new reference to a part, or null, and drops it: the whole keeps the part alive.
+define internal i1 @add_part(ptr %call, ptr %tables, ptr %part, i64 %role) {
+entry:
+  %is_missing = icmp eq ptr %part, null
+  br i1 %is_missing, label %missing, label %add
+missing:
+  call void @PyErr_Clear()
+  ret i1 false
+add:
+  %is_added = call i1 @add_entry(ptr %call, ptr %tables, ptr %part, i64 %role)
+  call void @Py_DecRef(ptr %part)
+  ret i1 %is_added
 }
 
 ; Completes an array's entry. The top byte of its detail tells whether it is aligned, and the power of two of its extent

@@ -28,6 +28,7 @@ from tilewright.language.function import KernelFunction, KernelParam
 from tilewright.runtime import route as watch_kinds
 from tilewright.runtime.arguments import ALIGNMENT, natural_type
 from tilewright.runtime.arrays import Array, is_dtype
+from tilewright.runtime.descriptor import TensorDescriptor
 from tilewright.runtime.dlpack import describer_of
 from tilewright.runtime.drivers import NativeEntry
 from tilewright.runtime.grid import check_grid
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from tilewright.runtime.compiled import CompiledKernel
 
 MOST_PLANS = 1024
+_MARKS = {"integer": 1, "float": 2, "list": 3, "descriptor": 4}  # which stand in for readers
 _CONSTANTS = {
     "most_entries": 192,
     "fault_slots": FAULT_SLOTS,
@@ -48,21 +50,21 @@ _CONSTANTS = {
         f"call_{name}": 1 + place for place, name in enumerate(("count", "names", "values", "words", "bits", "tensors"))
     },
     **{f"watch_{kind.lower()}": getattr(watch_kinds, kind) for kind in ("ITEM", "CELL", "ATTRIBUTE")},
-    "as_integer": 1,
-    "as_float": 2,
+    **{f"as_{name}": mark for name, mark in _MARKS.items()},
     "tables_general": 6,
     "tables_pack_grid": 7,
 }
 _FASTCALL_WITH_KEYWORDS = 0x80 | 0x2
 _STORAGE_METHODS = ("untyped_storage", "data_ptr", "nbytes")
+_DESCRIPTOR_FIELDS = ("base", "shape", "strides", "block_shape", "padding")
 _TENSORS = (("torch", "Tensor"), ("torch.nn.parameter", "Parameter"))  # a subclass may mean something else
 # What a change inside these would mean, the plan's watches notice.
 _FIXED = (dtype, enum.Enum, KernelFunction, ConstexprFunction, python_types.FunctionType, type)
 _new_function = ctypes.PYFUNCTYPE(py_object, c_void_p, py_object, py_object)(("PyCFunction_NewEx", ctypes.pythonapi))
 
 # For each class of tensor, the address of the C function that describes one. NumPy's numbers are read as Python's.
-_NUMBERS = {np.dtype(code).type: 1 if code in "bBhHiIlLqQ" else 2 for code in "bBhHiIlLqQefd"}
-_readers: dict[type, int] = dict(_NUMBERS)
+_NUMBERS = {np.dtype(code).type: _MARKS["float" if code in "efd" else "integer"] for code in "bBhHiIlLqQefd"}
+_readers: dict[type, int] = _NUMBERS | {list: _MARKS["list"], TensorDescriptor: _MARKS["descriptor"]}
 
 
 class _Method(ctypes.Structure):
@@ -95,12 +97,12 @@ class Launcher:
         flags = ctypes.create_string_buffer(bytes(is_constant[name] for name in self._params))
         pack_grid = functools.partial(_pack_grid, location)
         tables = struct.pack(
-            "2Pq5PqP",
+            "2Pq5Pq2P",
             *(id(self._plans), id(roles), len(params), ctypes.addressof(names), ctypes.addressof(flags)),
             *(id(_readers), id(general), id(pack_grid), ALIGNMENT - 1 if "divisibility" in facts else 0),
-            id(_STORAGE_METHODS) if "disjoint" in facts else 0,
+            *(id(_STORAGE_METHODS) if "disjoint" in facts else 0, id(_DESCRIPTOR_FIELDS)),
         )
-        held = tables, self._plans, roles, self._params, names, flags, general, pack_grid, _readers, _STORAGE_METHODS
+        held = tables, self._plans, roles, self._params, names, flags, general, pack_grid, _readers
         self.launch, self._key = (_new_function(_method(name), held, "tilewright") for name in ("launch", "key"))
 
     def remember(
@@ -168,19 +170,25 @@ class Launcher:
 
     def _places(self, name: str, value: Any, slots: Iterator[int] | None) -> Iterator[int | None]:
         """For each entry of an argument, its slot or -1; or None if a key would not say all that matters about it."""
-        for entry in _entries(value):
-            item = entry.item() if type(entry) in _NUMBERS else entry
-            kind = type(item)
-            if isinstance(item, tuple):
-                yield -1
-            elif kind in (int, float, bool) and slots:
-                declared, natural = self._params[name].declared_type, natural_type(item)
-                is_natural = declared is None or declared.ir is natural or (declared.ir is types.I64 and kind is int)
-                yield next(slots) if is_natural else None
-            elif (kind is np.ndarray and "disjoint" not in self.facts) or _has_reader(kind):
-                yield next(slots) if slots and name not in self.keyed else None
-            else:
-                yield -1 if _is_immutable(item) else None
+        value = value.item() if type(value) in _NUMBERS else value
+        kind = type(value)
+        if kind is TensorDescriptor:
+            is_plain = all(type(size) is int for size in (*value.shape, *value.strides))
+            yield -1 if is_plain and slots and name not in self.keyed else None
+            for number, part in enumerate(_parts(value)):
+                yield from self._places(name, part, slots if number < 3 else None)
+        elif kind is list or isinstance(value, tuple):
+            yield -1
+            for part in value:
+                yield from self._places(name, part, slots)
+        elif kind in (int, float, bool) and slots:
+            declared, natural = self._params[name].declared_type, natural_type(value)
+            is_natural = declared is None or declared.ir is natural or (declared.ir is types.I64 and kind is int)
+            yield next(slots) if is_natural else None
+        elif (kind is np.ndarray and "disjoint" not in self.facts) or _has_reader(kind):
+            yield next(slots) if slots and name not in self.keyed else None
+        else:
+            yield -1 if _is_immutable(value) else None
 
 
 def launcher_text() -> str:
@@ -200,11 +208,16 @@ def _addresses(objects: Collection[Any]) -> ctypes.Array[c_void_p]:
     return (c_void_p * len(objects))(*map(id, objects))
 
 
+def _parts(value: Any) -> Sequence[Any]:
+    if type(value) is TensorDescriptor:
+        return [getattr(value, field) for field in _DESCRIPTOR_FIELDS]
+    return value if type(value) is list or isinstance(value, tuple) else ()
+
+
 def _entries(value: Any) -> Iterator[Any]:
     yield value
-    if isinstance(value, tuple):
-        for item in value:
-            yield from _entries(item)
+    for part in _parts(value):
+        yield from _entries(part)
 
 
 def _in_key(value: Any) -> Any:

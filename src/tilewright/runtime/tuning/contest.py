@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -23,14 +22,15 @@ def run_contest(
     dropped: list[T] = []
 
     def score(candidate: T) -> float:
-        return statistics.median_low(samples[candidate])
+        """The lower quartile, since disturbances only ever add time."""
+        return sorted(samples[candidate])[len(samples[candidate]) // 4]
 
     for number, (budget, slack) in enumerate(ROUNDS):
         for candidate in left:
             if number == 0:
                 (first,) = time(candidate, 1)
                 is_hopeless = first > _SURE_SECONDS and first > slack * min(map(score, samples), default=first)
-                samples[candidate] = [first] if is_hopeless else time(candidate, _repeats(budget, first))
+                samples[candidate] = [first] if is_hopeless else [first, *time(candidate, _repeats(budget, first))]
                 progress()
             elif sum(samples[candidate]) < 20 * budget:
                 samples[candidate] += time(candidate, _repeats(budget, score(candidate)))
