@@ -22,6 +22,8 @@ def initialize() -> None:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     llvm.initialize_native_asmparser()
+    # Below this many blocks, CodeGenPrepare goes over a whole function again after each change, which is quadratic.
+    llvm.set_option("tilewright", "-cgpp-huge-func=200")
 
 
 @functools.cache
@@ -53,11 +55,3 @@ def optimize(module: Any, machine: Any, passes: Sequence[str]) -> None:
     for name in passes:
         getattr(manager, f"add_{name}_pass")()
     manager.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-
-
-def compile_for_host(text: str) -> bytes:
-    """An object file for this machine, from LLVM text that needs no optimising."""
-    machine = target_machine(host_processor())
-    module = parse(text)
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    return bytes(machine.emit_object(module))
