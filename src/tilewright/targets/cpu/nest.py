@@ -97,7 +97,7 @@ class _NestEmitter:
         findings = self.survey.find(self._lane(row, 0))
         if findings.is_plain(self.length):
             return self._plain_row(row, findings.runs, state)
-        if self.drained or self.nest.shape == (self.width,):
+        if self.drained or self.frame.plan.is_sprawling or self.nest.shape == (self.width,):
             state = b.repeat(0, end, self.width, partial(self._general, row, findings.runs, self.width), *state)
         else:
             findings, state = self._surveyed_row(row, findings, state)

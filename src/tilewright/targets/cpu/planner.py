@@ -32,6 +32,7 @@ from tilewright.targets.cpu.transpose import is_transposition
 
 _DEEPEST_WAIT = 48  # operations in a chain; it bounds the evaluator's recursion
 _MOST_SINKS = 4
+_MOST_TUNED_NESTS = 64
 
 
 def plan_kernel(function: Function) -> Plan:
@@ -40,11 +41,12 @@ def plan_kernel(function: Function) -> Plan:
     homes: dict[Value, Step | None] = {}
     depths: dict[Value, int] = {}
     steps = {b: _BlockPlanner(b, addresses, costs, homes, depths).plan() for b in reverse_post_order(function)}
-    for block_steps in steps.values():
-        assign_prefetches(block_steps, addresses)
-    return Plan(
-        steps, addresses, find_demands(function), {root_of(load.operands[0]) for load in function.ops(ops.LOAD)}
-    )
+    nests = sum(isinstance(step, Nest) and bool(step.accesses) for own in steps.values() for step in own)
+    if nests <= _MOST_TUNED_NESTS:
+        for own in steps.values():
+            assign_prefetches(own, addresses)
+    roots = {root_of(load.operands[0]) for load in function.ops(ops.LOAD)}
+    return Plan(steps, addresses, find_demands(function), roots, nests > _MOST_TUNED_NESTS)
 
 
 def _permuted(value: Value) -> Value | None:

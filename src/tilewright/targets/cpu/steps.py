@@ -69,6 +69,7 @@ class Plan:
     # For tiles whose elements matter only where a mask is true, that mask.
     demands: dict[Value, Value]
     loaded_roots: set[Value]  # the pointers that loads were computed from
+    is_sprawling: bool  # whether there are so many nests that compile time matters more than their speed
 
 
 def squeeze(type: Type) -> tuple[int, ...]:

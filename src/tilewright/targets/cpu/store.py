@@ -36,7 +36,8 @@ class NestStore:
         size = access.element.element_bytes
         is_wide = self._row_bytes >= 2 * CACHE_LINE
         is_read_too = root_of(access.pointer) in frame.plan.loaded_roots
-        if frame.may_stream and access.is_contiguous and access.is_compact and is_wide and not is_read_too:
+        is_worthwhile = is_wide and not is_read_too and not frame.plan.is_sprawling
+        if frame.may_stream and access.is_contiguous and access.is_compact and is_worthwhile:
             frame.has_streamed = True
             programs = -(-_STREAMED_BYTES // (access.pointer.type.size * size))
             self._streams = b.all_of([b.ge(reduce(b.mul, frame.grid), programs), is_apart, self.is_fused])
