@@ -8,6 +8,7 @@ from gpu.lowering import after_pass, check, random_layout
 from irtext import assert_same_behaviour, kinds_in
 
 from tilewright.analysis.index_bits import all_bits, apply
+from tilewright.errors import OutOfResources
 from tilewright.ir.parser import parse_module
 from tilewright.targets.gpu.dots import legalize_dots
 from tilewright.targets.gpu.layout import Layout, inverse, rank
@@ -124,7 +125,7 @@ def test_a_reduction_comes_back_to_its_tile_with_no_conversion():
 def test_operands_that_a_loop_does_not_change_are_staged_before_it():
     module = kernel(LOOP.format(before=LOAD, body="%new = dot %t, %t, %sum : f32[32, 32]"), type="f16")
     kinds = kinds_after("place_barriers", module)
-    assert kinds["entry"] == ["shared_store", "shared_store", "barrier", "shared_load", "shared_load"]
+    assert kinds["entry"] == ["shared_store", "barrier", "shared_load", "shared_load"]
     assert kinds["body"] == ["dot"]
     check(module, [np.ones(1024, "f2"), np.zeros(1024, "f2"), 2])
 
@@ -134,3 +135,15 @@ def test_a_pipelined_loop_has_one_barrier_a_round():
     kinds = kinds_after("place_barriers", module, num_stages=3)
     assert kinds["entry"] == ["copy_async", "commit"] * 2
     assert kinds["body"] == ["wait", "barrier", "shared_load", "shared_load", "dot", "copy_async", "commit"]
+
+
+def test_a_ring_gives_up_a_slot_to_let_a_second_block_run():
+    module = kernel(LOOP.format(before="", body=LOAD + "%new = dot %t, %t, %sum : f32[128, 128]"), 128, "f16")
+    kinds = kinds_after("place_barriers", module, num_stages=4)
+    assert kinds["entry"] == ["copy_async", "commit"] * 2
+    assert kinds["body"] == ["wait", "barrier", "copy_async", "commit", "shared_load", "shared_load", "dot"]
+
+
+def test_a_tile_that_no_thread_could_hold_is_refused():
+    with pytest.raises(OutOfResources, match="would hold 8192 elements"):
+        after_pass("insert_conversions", kernel(LOAD + "%r = neg %t : f32[1024, 1024]", side=1024))

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from tilewright.analysis.alignment import Alignment
-from tilewright.analysis.index_bits import all_bits, axis_bits, bit_view
+from tilewright.analysis.index_bits import all_bits, axis_bits, bit_view, log2
 from tilewright.ir import ops
 from tilewright.ir.cfg import walk_ops
 from tilewright.ir.graph import Function, Operation
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 Node = Value | Operation
 _RESHAPING = (ops.PERMUTE, ops.SLICE, ops.REDUCE)  # their results have index bits of their own
+_WEAK = {gpu.SHARED_LOAD: -1, ops.REDUCE: -2}  # anchors that give way to all others of their size
 
 
 class Assignment:
@@ -48,8 +49,8 @@ class Assignment:
         self._traced: set[tuple[Value, tuple[int, ...]]] = set()
         self._pending: list[Node] = []
         self.ops = [op for op in walk_ops(function) if self._involves_threads(op)]
-        alignment = Alignment(function)
-        self.accesses = {op: describe_access(op, alignment) for op in self.ops if op.kind in ACCESSES}
+        self._alignment = Alignment(function)
+        self.accesses = {op: describe_access(op, self._alignment) for op in self.ops if op.kind in ACCESSES}
         self._form_groups()
         self._choose()
         self._settle()
@@ -138,17 +139,19 @@ class Assignment:
         dots = [op for op in self.ops if op.kind in self._schedule.dot_kinds]
         chained = self._chained(dots)
         for op in sorted(dots, key=lambda op: -self._depth(op)):
-            self.dots[op] = self._schedule.plan_dot(op, self._find(op) in chained)
+            self.dots[op] = self._schedule.plan_dot(op, self._find(op) in chained, self._alignment)
             self._anchor(op, self.dots[op].layouts[2])
         # (weight, operation, operand): large tiles go first, since the small ones are often broadcast into them.
         anchors = [
             ((self._size(op), 1, self._depth(op), len(access.run)), op, 0) for op, access in self.accesses.items()
         ]
         anchors += [((op.operands[k].type.size, 0, self._depth(op), 0), op, k) for op in dots for k in range(3)]
-        anchors += [((self._size(op), -1, 0, 0), op, 0) for op in self.ops if op.kind is ops.REDUCE]
+        anchors += [((self._size(op), _WEAK[op.kind], 0, 0), op, 0) for op in self.ops if op.kind in _WEAK]
         for _, op, operand in sorted(anchors, key=lambda anchor: anchor[0], reverse=True):
             if op in self.accesses:
                 self._place_access(op, self.accesses[op])
+            elif op.kind is gpu.SHARED_LOAD:
+                self._anchor(op, self._along_ring(op))
             elif op.kind is ops.REDUCE:
                 self._anchor(op, self._default(self._size(op)))
             elif layout := self._schedule.dot_demands(op, self.dots[op])[operand]:
@@ -169,6 +172,14 @@ class Assignment:
 
     def _default(self, size: int) -> Layout:
         return self._usual.get(size) or Layout.dealt(size, self._schedule.thread_bits)
+
+    def _along_ring(self, load: Operation) -> Layout:
+        """Bytes are likely to be widened, so they too come eight at a time."""
+        ring, tile, thread_bits = load.operands[0].op, load.result.type, self._schedule.thread_bits
+        assert ring is not None
+        run = ring.attrs["run"]
+        longest = log2(WIDEST_ACCESS // max(tile.element_bytes, 2))
+        return Layout.dealt(tile.size, thread_bits, run, max(min(len(run), longest, log2(tile.size) - thread_bits), 0))
 
     def _place_access(self, op: Operation, access: Access) -> None:
         thread_bits, lane_bits = self._schedule.thread_bits, self._schedule.machine.lane_bits

@@ -9,14 +9,18 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tilewright.analysis.index_bits import axis_bits, log2
+from tilewright.analysis.alignment import Alignment
+from tilewright.analysis.index_bits import apply, axis_bits, bit_view, log2
 from tilewright.ir import ops
 from tilewright.ir.builder import Builder
 from tilewright.ir.graph import Function, Operation
-from tilewright.ir.types import F16, F32, I32
+from tilewright.ir.match import made_by
+from tilewright.ir.types import F16, F32, I32, Type
 from tilewright.ir.values import Constant, Value
-from tilewright.targets.gpu.layout import Layout
-from tilewright.targets.gpu.machine import Fragment, Machine, MatrixInstruction
+from tilewright.targets.gpu import ops as gpu
+from tilewright.targets.gpu.coalescing import describe_access
+from tilewright.targets.gpu.layout import Layout, inverse
+from tilewright.targets.gpu.machine import WIDEST_ACCESS, Fragment, Machine, MatrixInstruction
 
 _TF32_BITS = -1 << 13  # those of an f32 that tf32 keeps
 
@@ -74,7 +78,7 @@ def name_bits(shape: tuple[int, ...], axes: str) -> dict[str, int]:
     return {f"{letter}{k}": bit for letter, bits in lines for k, bit in enumerate(bits)}
 
 
-def plan_dot(op: Operation, machine: Machine, thread_bits: int, is_chained: bool) -> DotPlan:
+def plan_dot(op: Operation, machine: Machine, thread_bits: int, is_chained: bool, alignment: Alignment) -> DotPlan:
     """A dot that feeds or is fed by another keeps whole rows in a warp, so that no other warp needs its results."""
     bits, instruction = named_bits(op), instruction_for(op, machine)
     if instruction:
@@ -83,14 +87,52 @@ def plan_dot(op: Operation, machine: Machine, thread_bits: int, is_chained: bool
     else:
         fragments, taken = _scalar_fragments(bits[2], machine.lane_bits, thread_bits)
     warps = _split_among_warps(bits[2], taken, thread_bits - machine.lane_bits, is_chained)
+    if instruction and not is_chained:
+        _suit_sources(op, bits, warps, alignment)
     a, b, c = (place(fragment, warps, named) for fragment, named in zip(fragments, bits, strict=True))
     return DotPlan(instruction, (a, b, c), bits)
+
+
+def _suit_sources(op: Operation, bits: tuple[dict[str, int], ...], warps: list[str], alignment: Alignment) -> None:
+    """A dot is the same whatever the order of k, or of its columns. Reorder them so that operands load in vectors."""
+
+    def rename(letter: str, order: list[int]) -> None:
+        for named in bits:
+            if f"{letter}0" in named:
+                named.update({f"{letter}{new}": named[f"{letter}{old}"] for new, old in enumerate(order)})
+
+    sources = [source_of(operand, alignment) for operand in op.operands[:2]]
+    along_k = {type.bits for (type, adjacent), named in zip(sources, bits, strict=False) if adjacent == named["k0"]}
+    if op.operands[0].type.bits == 16 and along_k == {8}:
+        rename("k", [0, 2, 3, 1])  # a thread's four halves come from one word of bytes
+    right, adjacent = sources[1]
+    if right.bits == 8 and adjacent == bits[1]["n0"]:  # bytes cannot be transposed as they are loaded
+        repeats = sum(name[0] == "n" and name not in warps for name in bits[1]) - 3
+        run = min(repeats, log2(WIDEST_ACCESS))
+        rename("n", [*range(run, run + 3), *range(run)])
+
+
+def source_of(operand: Value, alignment: Alignment) -> tuple[Type, int]:
+    """The type in memory of the tile that an operand is made from, and the index bit along which it is adjacent."""
+    op = operand.op
+    if op and op.kind is gpu.SHARED_LOAD and (ring := op.operands[0].op):
+        return operand.type.element, ring.attrs.get("run", (0,))[0]
+    if op and op.kind in (ops.PERMUTE, ops.RESHAPE) and (view := bit_view(op)):
+        type, bit = source_of(op.operands[0], alignment)
+        return type, apply(inverse(view.sources, operand.type.size), bit)
+    if op and op.kind is ops.CAST:
+        return source_of(op.operands[0], alignment)
+    if op and op.kind.is_elementwise:
+        inner = made_by(op.operands[op.kind is ops.SELECT], ops.CAST, gpu.SHARED_LOAD)
+        return source_of(inner.result, alignment) if inner else (operand.type.element, 0)
+    is_loaded = op is not None and op.kind is ops.LOAD and operand.type.size > 1
+    return operand.type.element, describe_access(op, alignment).order[0] if op and is_loaded else 0
 
 
 def place(fragment: Fragment, warps: list[str], named: dict[str, int]) -> Layout:
     """The registers after the fragment's own leave k for last, which is the order in which they are used."""
     threads = (named.get(name, 0) for name in (*fragment.lanes, *warps))
-    later = sorted(named, key=lambda name: name[0] == "k")
+    later = sorted(named, key=lambda name: (name[0] == "k", named[name]))
     return Layout.of(1 << len(named), threads, (named.get(name, 0) for name in (*fragment.registers, *later)))
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from tilewright.analysis.aliasing import NOWHERE, Aliases
+from tilewright.analysis.aliasing import NOWHERE, Aliases, Regions
 from tilewright.analysis.index_bits import VIEWS
 from tilewright.ir import ops
 from tilewright.ir.builder import Builder
@@ -13,6 +13,7 @@ from tilewright.ir.graph import Operation
 from tilewright.ir.loops import Loop, Loops
 from tilewright.ir.match import is_plain_load
 from tilewright.ir.values import Argument, Value
+from tilewright.targets.gpu import ops as gpu
 
 _COMPUTED = (*VIEWS, ops.ARANGE, ops.PROGRAM_ID, ops.NUM_PROGRAMS)
 
@@ -23,7 +24,7 @@ def early_loads(loop: Loop, loops: Loops, aliases: Aliases) -> list[Operation]:
         return []
     written = NOWHERE
     for op in loop.ops():
-        written |= aliases.written_by(op)
+        written |= changed_by(op, aliases)
 
     def is_safe(op: Operation) -> bool:
         return is_plain_load(op) and not written & aliases.regions(op.operands[0])
@@ -36,6 +37,13 @@ def early_loads(loop: Loop, loops: Loops, aliases: Aliases) -> list[Operation]:
     every_round = [block for block in loop.blocks if loops.dominators.dominates(block, loop.latch)]
     loads = [op for block in every_round for op in block.ops if is_safe(op) and op.result.type.shape]
     return [load for load in loads if all(map(is_early, _sources(loop, load.operands[:2])))]
+
+
+def changed_by(op: Operation, aliases: Aliases) -> Regions:
+    """Where a later load may not start before the operation. An atomic acquires nothing unless its result is read."""
+    if op.kind in (ops.ATOMIC, ops.CAS) and (op.attrs["sem"] in ("relaxed", "release") or not op.result.uses):
+        return aliases.regions(op.operands[0])
+    return NOWHERE if op.kind is gpu.PRINT_ELEMENT else aliases.written_by(op)
 
 
 def dot_fed_by(value: Value) -> Operation | None:

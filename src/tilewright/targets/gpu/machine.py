@@ -20,6 +20,8 @@ WORD = 4  # bytes in a register, a shuffle and a bank of shared memory
 BANK_ROW = 128  # bytes that shared memory serves at once
 SECTOR = 32  # the least that global memory moves
 
+Byte = tuple[Value, int]  # a word, and a place in it
+
 
 class Fragment(NamedTuple):
     """An operand of a matrix instruction. "k3" is bit 3 of the coordinate along k."""
@@ -44,7 +46,8 @@ class Machine(Protocol):
     """Words are i32. A shared address is a pointer and a constant number of bytes after it."""
 
     lane_bits: int  # the warp size is 2 ** lane_bits
-    shared_limit: int
+    shared_limit: int  # bytes
+    registers: int  # for all the blocks that run together
     loads_matrices: bool  # `load_matrices` exists
     stores_matrices: bool
 
@@ -61,6 +64,9 @@ class Machine(Protocol):
 
     def reduce_warp(self, b: Builder, kind: OpKind, value: Value) -> Value | None:
         """A reduction over a whole warp, if that is one instruction."""
+
+    def widen_bytes(self, b: Builder, low: Byte, high: Byte, source: Type, to: Type) -> Value | None:
+        """Two 8-bit numbers as the 16-bit floats of one word, if that is quicker than two casts."""
 
     def load_matrices(self, b: Builder, pointer: Value, offset: int, count: int, transposed: bool) -> Sequence[Value]:
         """A word from each of 1, 2 or 4 matrices of eight 16-byte rows. Lane `8 * i + r` points at row r of the i-th.

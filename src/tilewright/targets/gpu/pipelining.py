@@ -11,7 +11,7 @@ the tile is read. One barrier a round both publishes the slot that has landed an
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 
 from tilewright.analysis.aliasing import Aliases
 from tilewright.analysis.alignment import Alignment
@@ -27,10 +27,14 @@ from tilewright.targets.gpu import ops as gpu
 from tilewright.targets.gpu.coalescing import describe_access
 from tilewright.targets.gpu.lookahead import Lookahead, dot_fed_by, early_loads
 from tilewright.targets.gpu.machine import WORD
+from tilewright.targets.gpu.schedule import Schedule
 from tilewright.targets.gpu.staging import allocate
 
+_OTHER_WORDS = 64  # a guess at the registers that a thread needs besides its accumulators
 
-def pipeline_loops(function: Function, num_stages: int, spared: Container[Operation] = ()) -> None:
+
+def pipeline_loops(function: Function, schedule: Schedule, spared: Container[Operation] = ()) -> None:
+    num_stages = schedule.runner.options.num_stages
     loops, aliases = Loops(function), Aliases(function)
     wanted = {
         loop: [op for op in _wanted_loads(loop, loops, aliases, num_stages) if op not in spared] for loop in loops
@@ -42,7 +46,9 @@ def pipeline_loops(function: Function, num_stages: int, spared: Container[Operat
     for loop, loads in wanted.items():
         runs = {op: accesses[op].run for op in loads if accesses[op].element_bytes << len(accesses[op].run) >= WORD}
         if runs := {load: run for load, run in runs.items() if load.block}:
-            _pipeline(loop, runs, stages_of(loop, num_stages))
+            stages = stages_of(loop, num_stages)
+            is_lean = stages > 2 and _gains_a_block(loop, runs, stages, schedule)
+            _pipeline(loop, runs, stages - is_lean, starts_late=stages > 2 and not is_lean)
     dead_code(function)
 
 
@@ -58,7 +64,17 @@ def _wanted_loads(loop: Loop, loops: Loops, aliases: Aliases, num_stages: int) -
     return [load for load in early_loads(loop, loops, aliases) if takes_all or dot_fed_by(load.result)]
 
 
-def _pipeline(loop: Loop, runs: dict[Operation, tuple[int, ...]], stages: int) -> None:
+def _gains_a_block(loop: Loop, loads: Iterable[Operation], stages: int, schedule: Schedule) -> bool:
+    """Copies that start at the top of a round get as long with one slot fewer. That may let another block run."""
+    slot = sum(load.result.type.size * load.result.type.element_bytes for load in loads)
+    blocks, more = (schedule.machine.shared_limit // (slot * count) for count in (stages, stages - 1))
+    accumulators = sum(op.result.type.size for op in loop.ops() if op.kind is ops.DOT)
+    return (
+        blocks < more and (blocks + 1) * (accumulators + _OTHER_WORDS * schedule.threads) <= schedule.machine.registers
+    )
+
+
+def _pipeline(loop: Loop, runs: dict[Operation, tuple[int, ...]], stages: int, starts_late: bool) -> None:
     assert loop.counted and loop.preheader and loop.latch
     loads = list(runs)
     ahead = Lookahead(loop, [value for load in loads for value in load.operands[:2]])
@@ -86,7 +102,7 @@ def _pipeline(loop: Loop, runs: dict[Operation, tuple[int, ...]], stages: int) -
     b = Builder(body, body.first, loads[0].location)
     landed = b.op(gpu.WAIT, rings, (TOKEN,), hidden=tokens[:1]).result
     # With a round to spare, the copies start once the first dot is under way, and don't hold it up.
-    if stages > 2 and (dot := next((op for op in body.ops if op.kind is ops.DOT), None)):
+    if starts_late and (dot := next((op for op in body.ops if op.kind is ops.DOT), None)):
         b.move_to(body, dot.next)
     state, token = start_round(b, state, free_slot)
     following = b.select(b.eq(slot, stages - 1), 0, b.add(slot, 1))

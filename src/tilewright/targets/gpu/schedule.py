@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Container
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tilewright.analysis.alignment import Alignment
 from tilewright.analysis.index_bits import log2
 from tilewright.errors import Location
 from tilewright.ir import ops
@@ -59,7 +60,7 @@ class Schedule:
         if any(self.module.kernel.ops(ops.LOOP)):
             from tilewright.targets.gpu.pipelining import pipeline_loops
 
-            self.runner.apply(self.module, pipeline_loops, self.runner.options.num_stages, spared)
+            self.runner.apply(self.module, pipeline_loops, self, spared)
 
     def note(self, topic: str, op: Operation, text: str) -> None:
         self.runner.note(topic, Note(op.location, text))
@@ -67,8 +68,8 @@ class Schedule:
     def settle(self, plan: Assignment) -> None:
         """The last word on the layouts."""
 
-    def plan_dot(self, op: Operation, is_chained: bool) -> DotPlan:
-        return plan_dot(op, self.machine, self.thread_bits, is_chained)
+    def plan_dot(self, op: Operation, is_chained: bool, alignment: Alignment) -> DotPlan:
+        return plan_dot(op, self.machine, self.thread_bits, is_chained, alignment)
 
     def dot_demands(self, op: Operation, plan: DotPlan) -> list[Layout | None]:
         return list(plan.layouts)

@@ -13,10 +13,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tilewright.analysis.index_bits import log2
+from tilewright.analysis.index_bits import all_bits, apply, bit_view, log2
+from tilewright.errors import OutOfResources
 from tilewright.ir import ops
 from tilewright.ir.builder import Builder
 from tilewright.ir.graph import Operation
+from tilewright.ir.match import made_by
 from tilewright.ir.types import I32
 from tilewright.ir.values import Constant, Value
 from tilewright.targets.gpu import ops as gpu
@@ -25,8 +27,9 @@ from tilewright.targets.gpu.exchanges import Exchange, Level, plan_exchange, pla
 from tilewright.targets.gpu.layout import Layout
 from tilewright.targets.gpu.machine import BANK_ROW, WIDEST_ACCESS, WORD
 from tilewright.targets.gpu.schedule import Schedule
-from tilewright.targets.gpu.swizzles import Side, design_swizzle
+from tilewright.targets.gpu.swizzles import Side, Swizzle, design_swizzle, plan_transfer
 
+MOST_ELEMENTS = 2048  # of one tile, in one thread
 _MOST_KEPT_WORDS = 32  # of a dot's operand, in each thread, that stay in registers throughout a loop
 
 
@@ -37,8 +40,10 @@ class Staging:
         self.swizzles = schedule.swizzles
         self._plan, self._machine, self._recompute = plan, schedule.machine, schedule.recompute
         self._versions: dict[tuple[Value, tuple[int, ...]], list[Value]] = {}
+        self._buffers: dict[Value, list[Value]] = {}
         self._traced: set[tuple[Value, tuple[int, ...]]] = set()
         for op in plan.ops:
+            _check_size(op, plan)
             self._meet_demands(op)
             if size := _SCRATCH.get(op.kind, lambda *_: 0)(self, op):
                 self._give_scratch(op, size)
@@ -48,7 +53,7 @@ class Staging:
 
     def _meet_demands(self, op: Operation) -> None:
         plan = self._plan
-        stored: list[tuple[int, Value, Layout]] = []
+        stored: list[tuple[int, Value, Swizzle, Layout]] = []
         for index, (operand, layout) in enumerate(zip(op.operands, plan.demands(op), strict=True)):
             if layout is None:
                 continue
@@ -63,10 +68,10 @@ class Staging:
                 and index < 2
                 and not stays_in_warps(plan.homes[operand], layout, self._machine.lane_bits)
             ):
-                stored.append((index, self._store(operand, layout, op), layout))
+                stored.append((index, *self._store(operand, layout, op), layout))
             else:
                 op.set_operand(index, self._converted(operand, layout, op))
-        for index, buffer, layout in stored:
+        for index, buffer, swizzle, layout in stored:
             operand = op.operands[index]
             is_kept = (
                 not self._recompute and operand.type.element_bytes << len(layout.registers) <= _MOST_KEPT_WORDS * WORD
@@ -74,6 +79,7 @@ class Staging:
             b = self._outside_loops(operand, op) if is_kept else Builder.before(op)
             load = b.op(gpu.SHARED_LOAD, (buffer, Constant(I32, 0)), (operand.type,))
             plan.work[load] = plan.homes[load.result] = layout
+            self.swizzles[load.result] = swizzle
             op.set_operand(index, load.result)
 
     def _outside_loops(self, value: Value, user: Operation) -> Builder:
@@ -109,13 +115,26 @@ class Staging:
             op = op.next
         return op is not None
 
-    def _store(self, value: Value, reader: Layout, user: Operation) -> Value:
-        b, writer, size = self._outside_loops(value, user), self._plan.homes[value], value.type.element_bytes
-        buffer = allocate(b, value.type.size * size)
-        self._plan.work[b.op(gpu.SHARED_STORE, (buffer, Constant(I32, 0), value))] = writer
-        sides = Side(writer, self._machine.stores_matrices), Side(reader, self._machine.loads_matrices)
-        self.swizzles[buffer] = design_swizzle(value.type.size, *sides, size)
-        return buffer
+    def _store(self, operand: Value, reader: Layout, user: Operation) -> tuple[Value, Swizzle]:
+        """The buffer, and its swizzle as the operand sees it. One buffer serves a tile and its transposition."""
+        tile, columns, size = operand, tuple(all_bits(operand.type.size)), operand.type.element_bytes
+        while (op := made_by(tile, ops.PERMUTE, ops.RESHAPE)) and (view := bit_view(op)):
+            tile, columns = op.operands[0], tuple(apply(view.sources, bit) for bit in columns)
+        b, side = (
+            self._outside_loops(tile, user),
+            Side(reader.mapped(columns, tile.type.size), self._machine.loads_matrices),
+        )
+        earlier = (each for each in self._buffers.get(tile, ()) if self._is_available(each, b))
+        buffer = next((each for each in earlier if plan_transfer(side, self.swizzles[each], size).matrices), None)
+        if buffer is None:
+            buffer, writer = (
+                allocate(b, tile.type.size * size),
+                Side(self._plan.home(tile), self._machine.stores_matrices),
+            )
+            self._plan.work[b.op(gpu.SHARED_STORE, (buffer, Constant(I32, 0), tile))] = writer.layout
+            self.swizzles[buffer] = design_swizzle(tile.type.size, writer, side, size)
+            self._buffers.setdefault(tile, []).append(buffer)
+        return buffer, tuple(apply(self.swizzles[buffer], bit) for bit in columns)
 
     def _design_ring(self, copy: Operation) -> None:
         buffer, access, writer = copy.operands[0], self._plan.accesses[copy], self._plan.work[copy]
@@ -151,6 +170,17 @@ class Staging:
             return 0
         self.exchanges[op] = plan_exchange(layout.size, layout, layout, [op.result.type])
         return self.exchanges[op].offsets[-1]
+
+
+def _check_size(op: Operation, plan: Assignment) -> None:
+    """Code is made for each element of a thread, and a build that must spill nearly all of them would take minutes."""
+    for layout in filter(None, plan.demands(op)):
+        if (count := 1 << len(layout.registers)) > MOST_ELEMENTS:
+            raise OutOfResources(
+                f"each thread would hold {count} elements of this tile, but the limit is {MOST_ELEMENTS}",
+                op.location,
+                "use smaller tiles, or more warps",
+            )
 
 
 def allocate(b: Builder, size: int, **attrs: Any) -> Value:

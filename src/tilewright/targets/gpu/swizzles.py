@@ -90,6 +90,8 @@ def _cost(sides: tuple[Side, Side], swizzle: Swizzle, element_bytes: int) -> tup
         conflicts += conflict_ways(transfer, swizzle, element_bytes)
         passes = max((element_bytes << len(transfer.vector)) // WORD, 1)
         work += (1 + passes) << len(side.layout.registers) - len(transfer.vector)
+        if element_bytes < WORD and transfer.vector[:1] != side.layout.registers[:1]:  # every word is packed anew
+            work += (element_bytes << len(side.layout.registers)) // WORD
     return conflicts, work
 
 

@@ -12,9 +12,10 @@ from tilewright.ir.kinds import OpKind
 from tilewright.ir.types import I32, Type
 from tilewright.ir.values import Constant, Value, literal
 from tilewright.passes.runner import Runner
-from tilewright.targets.gpu.machine import WIDEST_ACCESS, MatrixInstruction
+from tilewright.targets.gpu.machine import WIDEST_ACCESS, Byte, MatrixInstruction
 from tilewright.targets.gpu.schedule import Schedule
-from tilewright.targets.nvidia import tensor_cores
+from tilewright.targets.nvidia import tensor_cores, widening
+from tilewright.targets.nvidia.architectures import REGISTER_FILE
 
 _WHOLE_WARP, _LAST_LANE = -1, 31
 
@@ -26,12 +27,13 @@ def ptx(
     return b.op(ops.ASM, operands, results, text=text, constraints=constraints, convergent=True).results
 
 
-def registers(first: int, count: int) -> str:
+def _listed(first: int, count: int) -> str:
     return f"{{{', '.join(f'${first + k}' for k in range(count))}}}"
 
 
 class NvidiaMachine:
     lane_bits = 5
+    registers = REGISTER_FILE
     loads_matrices = True
 
     def __init__(self, number: int, shared_limit: int, hopper: bool = False) -> None:
@@ -70,15 +72,18 @@ class NvidiaMachine:
         letter = "b" if is_bitwise else "s" if value.type.is_signed else "u"
         return ptx(b, f"redux.sync.{kind.name}.{letter}32 $0, $1, 0xffffffff;", "=r,r", [value], [value.type])[0]
 
+    def widen_bytes(self, b: Builder, low: Byte, high: Byte, source: Type, to: Type) -> Value | None:
+        return widening.widen_bytes(b, low, high, source, to, has_fp8=self.number >= 89)
+
     def load_matrices(self, b: Builder, pointer: Value, offset: int, count: int, transposed: bool) -> Sequence[Value]:
         name = f"ldmatrix.sync.aligned.m8n8.x{count}{'.trans' * transposed}.shared.b16"
         return ptx(
-            b, f"{name} {registers(0, count)}, [${count}+{offset}];", "=r," * count + "r", [pointer], [I32] * count
+            b, f"{name} {_listed(0, count)}, [${count}+{offset}];", "=r," * count + "r", [pointer], [I32] * count
         )
 
     def store_matrices(self, b: Builder, pointer: Value, offset: int, words: Sequence[Value], transposed: bool) -> None:
         name = f"stmatrix.sync.aligned.m8n8.x{len(words)}{'.trans' * transposed}.shared.b16"
-        ptx(b, f"{name} [$0+{offset}], {registers(1, len(words))};", "r" + ",r" * len(words), [pointer, *words])
+        ptx(b, f"{name} [$0+{offset}], {_listed(1, len(words))};", "r" + ",r" * len(words), [pointer, *words])
 
     def start_copy(
         self, b: Builder, to: Value, offset: int, source: Value, size: int, mask: Value, condition: Value, **hints: Any

@@ -11,13 +11,28 @@ from tilewright.ir.kinds import OpKind
 from tilewright.ir.types import vector_of
 from tilewright.ir.values import Constant, literal
 from tilewright.targets.gpu import ops as gpu
-from tilewright.targets.gpu.lanes.expansion import Expansion, Handler, Registers
+from tilewright.targets.gpu.lanes.expansion import Expansion, Handler, Part, Registers
+from tilewright.targets.gpu.lanes.packing import from_words
 
 
 def compute(x: Expansion, op: Operation) -> None:
     layout = x.plan.work[op]
     indices = layout.indices
     x.define(op.result, dict(zip(indices, x.elementwise(op, layout.threads, indices), strict=True)))
+
+
+def _cast(x: Expansion, op: Operation) -> None:
+    """Bytes that are still packed, as quantised weights are, may be widened in pairs."""
+    layout, source, to = x.plan.work[op], op.operands[0].type.element, op.result.type.element
+    indices, words = layout.indices, []
+    if source.bits == 8 and to.bits == 16 and to.is_float and layout.registers:
+        parts = [each for each in x.elements(op.operands[0], layout.threads, indices) if isinstance(each, Part)]
+        pairs = zip(parts[::2], parts[1::2], strict=True) if len(parts) == len(indices) else ()
+        words = [word for low, high in pairs if (word := x.machine.widen_bytes(x.b, low, high, source, to))]
+    if words:
+        x.define(op.result, dict(zip(indices, from_words(x, words, to), strict=True)))
+    else:
+        compute(x, op)
 
 
 def _inline_asm(x: Expansion, op: Operation) -> None:
@@ -51,4 +66,9 @@ def _print(x: Expansion, op: Operation) -> None:
             x.b.op(gpu.PRINT_ELEMENT, [x.b.and_(is_real, x.is_owner(layout)), *values], **op.attrs)
 
 
-HANDLERS: dict[OpKind, Handler] = {ops.INLINE_ASM: _inline_asm, ops.ASSERT: _assert, gpu.PRINT_ELEMENT: _print}
+HANDLERS: dict[OpKind, Handler] = {
+    ops.CAST: _cast,
+    ops.INLINE_ASM: _inline_asm,
+    ops.ASSERT: _assert,
+    gpu.PRINT_ELEMENT: _print,
+}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilewright.ir import ops
-from tilewright.ir.types import I1, I32, U8, U64, PointerType, Type, integer_type, vector_of
+from tilewright.ir.types import I1, I32, U8, U16, U64, PointerType, Type, integer_type, vector_of
 from tilewright.ir.values import Constant, Value, identity
 from tilewright.targets.gpu.lanes.expansion import Element, Expansion, Part
 from tilewright.targets.gpu.machine import WORD
@@ -14,7 +14,9 @@ from tilewright.targets.gpu.machine import WORD
 def carrier(type: Type, count: int) -> Type:
     """The type that moves so many elements at once."""
     size = type.element_bytes
-    return vector_of(count * size // WORD, I32) if size < WORD <= count * size else vector_of(count, _stored(type))
+    if size >= WORD or count == 1:
+        return vector_of(count, _stored(type))
+    return vector_of(count * size // WORD, I32) if count * size >= WORD else U16
 
 
 def pointing_at(x: Expansion, pointer: Value, carried: Type) -> Value:
@@ -26,16 +28,18 @@ def pack(x: Expansion, elements: Sequence[Element], type: Type) -> Value:
     carried = carrier(type, len(elements))
     if all(isinstance(each, Constant) and repr(each.value) in ("0", "0.0") for each in elements):
         return Constant(carried, 0)
-    if carried.element is _stored(type):
+    if carried.size == len(elements):
         return x.b.vector([x.b.cast(x.scalar(each, type), carried.element) for each in elements])
-    return x.b.vector(to_words(x, elements, type))
+    return x.b.cast(x.b.vector(to_words(x, elements, type)), carried.element)
 
 
 def unpack(x: Expansion, value: Value, type: Type) -> list[Element]:
     lanes = [x.b.extract(value, lane) for lane in range(value.type.size)] if value.type.shape else [value]
-    if value.type.element is _stored(type):
+    if value.type.element.bits == 8 * type.element_bytes:
         return [x.b.cast(lane, type) for lane in lanes]
-    return from_words(x, lanes, type)
+    return from_words(x, [x.b.cast(lane, I32) for lane in lanes], type)[
+        : value.type.size * value.type.element_bytes // type.element_bytes
+    ]
 
 
 def to_words(x: Expansion, elements: Sequence[Element], type: Type) -> list[Value]:

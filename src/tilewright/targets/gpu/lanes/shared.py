@@ -138,7 +138,9 @@ def _store(x: Expansion, op: Operation) -> None:
 def _load(x: Expansion, op: Operation) -> None:
     """Nothing is read yet: a dot asks for each fragment just before it multiplies it."""
     side = Side(x.plan.work[op], x.machine.loads_matrices)
-    x.define(op.result, reader(x, region_of(x, *op.operands), side, op.result.type.element))
+    region = region_of(x, *op.operands)
+    region = region._replace(swizzle=x.staging.swizzles.get(op.result, region.swizzle))
+    x.define(op.result, reader(x, region, side, op.result.type.element))
     x.unread.append(op.result)
 
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
+from tilewright.analysis.alignment import Alignment
 from tilewright.analysis.index_bits import log2
 from tilewright.ir import ops
 from tilewright.ir.builder import Builder
@@ -21,7 +22,7 @@ from tilewright.ir.match import made_by
 from tilewright.ir.types import I1, I32
 from tilewright.ir.values import Constant, Value
 from tilewright.targets.gpu import ops as gpu
-from tilewright.targets.gpu.dots import DotPlan, instruction_for, named_bits, place
+from tilewright.targets.gpu.dots import DotPlan, instruction_for, named_bits, place, source_of
 from tilewright.targets.gpu.staging import allocate
 from tilewright.targets.nvidia.hopper import ops as hopper
 from tilewright.targets.nvidia.hopper.panels import ALIGNMENT, Panels, panels_along
@@ -47,7 +48,7 @@ def suits_wgmma(dot: Operation, schedule: HopperSchedule) -> bool:
 
 
 def form_multiplies(kernel: Function, schedule: HopperSchedule) -> None:
-    loops = Loops(kernel)
+    loops, alignment = Loops(kernel), Alignment(kernel)
     stored: dict[tuple[Value, int], Value] = {}
     for dot in walk_ops(kernel, ops.DOT):
         if not suits_wgmma(dot, schedule):
@@ -57,8 +58,8 @@ def form_multiplies(kernel: Function, schedule: HopperSchedule) -> None:
             continue
         left = _in_ring(dot, 0, schedule)
         if left is None and not _stays_in_registers(dot, loops):
-            left = _stored(dot, 0, stored, loops, schedule)
-        sources = left, right or _stored(dot, 1, stored, loops, schedule)
+            left = _stored(dot, 0, stored, loops, alignment, schedule)
+        sources = left, right or _stored(dot, 1, stored, loops, alignment, schedule)
         operands = [
             Constant(tile.type, None) if source else tile for tile, source in zip(dot.operands, sources, strict=False)
         ]
@@ -131,11 +132,17 @@ def _stays_in_registers(dot: Operation, loops: Loops) -> bool:
 
 
 def _stored(
-    dot: Operation, side: int, stored: dict[tuple[Value, int], Value], loops: Loops, schedule: HopperSchedule
+    dot: Operation,
+    side: int,
+    stored: dict[tuple[Value, int], Value],
+    loops: Loops,
+    alignment: Alignment,
+    schedule: HopperSchedule,
 ) -> _Source:
     """A tile from an earlier block is stored there, once for all its dots, unless that block repeats without them."""
     tile, axes = _under_views(dot.operands[side])
-    likely = axes.index(max(axes))
+    adjacent, shape = source_of(dot.operands[side], alignment)[1], dot.operands[side].type.shape
+    likely = int(adjacent < shape[1]) if adjacent else axes.index(max(axes))
     inner = likely if _is_readable(dot, side, likely) else 1 - side
     key, slot, b = (tile, axes[inner]), Constant(I32, 0), Builder.before(dot)
     home = tile.block if tile.op else None

@@ -23,6 +23,7 @@ from tilewright.ir.match import is_plain_load, is_removable
 from tilewright.ir.types import I32
 from tilewright.ir.values import Argument, Value
 from tilewright.passes.dead_code import dead_code
+from tilewright.targets.gpu.lookahead import changed_by
 from tilewright.targets.nvidia.architectures import MAX_THREADS, REGISTER_FILE, WARP_SIZE
 from tilewright.targets.nvidia.hopper import ops as hopper
 
@@ -67,7 +68,7 @@ def can_run_ahead(load: Operation, aliases: Aliases) -> bool:
     earlier = stored = NOWHERE
     for block in load.block.function.blocks:
         for op in block.ops:
-            earlier |= aliases.written_by(op) if block in before and op.kind is not ops.ASSERT else NOWHERE
+            earlier |= changed_by(op, aliases) if block in before else NOWHERE
             stored |= _stored_by(op, aliases)
     if earlier & aliases.regions(load.operands[0]):
         return False

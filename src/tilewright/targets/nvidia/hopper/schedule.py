@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tilewright.analysis.alignment import Alignment
 from tilewright.ir import ops
 from tilewright.ir.graph import Module, Operation
 from tilewright.ir.values import Value
@@ -51,8 +52,8 @@ class HopperSchedule(Schedule):
         if budget:
             self.module.kernel.attrs["max_registers"] = budget.launched
 
-    def plan_dot(self, op: Operation, is_chained: bool) -> DotPlan:
-        return plan_multiply(op, self) if op.kind is hopper.MULTIPLY else super().plan_dot(op, is_chained)
+    def plan_dot(self, op: Operation, is_chained: bool, alignment: Alignment) -> DotPlan:
+        return plan_multiply(op, self) if op.kind is hopper.MULTIPLY else super().plan_dot(op, is_chained, alignment)
 
     def dot_demands(self, op: Operation, plan: DotPlan) -> list[Layout | None]:
         return [*plan.layouts, *[None] * (len(op.operands) - len(plan.layouts))]
