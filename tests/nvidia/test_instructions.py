@@ -8,9 +8,11 @@ from lane_ptx import ptx_of, simulate, spread_over_threads
 from oneop import assert_same_numbers, evaluate, lane_kernel
 
 from tilewright.debug.interpreter.numbers import dtype_of
+from tilewright.errors import CompilationError
 from tilewright.ir import ops
 from tilewright.ir.rules import MATH_FUNCTIONS
 from tilewright.ir.types import BF16, F8E4M3, F8E5M2, F16, F32, F64, I1, I8, I32, I64, SCALAR_TYPES, U16, U32, U64
+from tilewright.targets.nvidia import tools
 
 THREADS = 256
 EDGES = [0.0, -0.0, 1, -1, 0.5, 1.5, 2.5, 7, 31, 32, 64, 255, 448, 464, 57344, 65504, 65520, 2**31, -(2**31), 2**63]
@@ -87,3 +89,14 @@ def test_functions(name, type):
     inputs = [np.random.default_rng(seed).uniform(0.01, 9, THREADS).astype(dtype_of(type)) for seed in range(count)]
     found, expected, _ = on_both(lambda b, *x: b.math(name, *x), [type] * count, type, lanes=1, inputs=inputs)
     np.testing.assert_allclose(found, expected, rtol=1e-6 if type is F32 else 1e-15)
+
+
+def test_common_functions_need_no_libdevice(monkeypatch):
+    monkeypatch.setattr(
+        tools, "_search", lambda relative, search=tools._search: "nvvm" not in relative and search(relative)
+    )
+    inputs = [np.linspace(0.1, 5, THREADS, dtype=np.float32)]
+    found, expected, _ = on_both(lambda b, x: b.math("tanh", b.math("log", x)), [F32], F32, lanes=1, inputs=inputs)
+    np.testing.assert_allclose(found, expected, rtol=1e-6)
+    with pytest.raises(CompilationError, match=r"(?s)libdevice, which was not found.*pip install"):
+        on_both(lambda b, x: b.math("lgamma", x), [F32], F32)

@@ -209,7 +209,30 @@ def two_stores(distance, mark):
         return"""
 
 
+def two_blocks(distance, mark):
+    """Of eight rows of 16, which are 32 apart."""
+    return f"""
+        %r = arange : i32[8]
+        %r1 = reshape %r : i32[8, 1]
+        %r2 = broadcast %r1 : i32[8, 16]
+        %rows = mul %r2, i32[8, 16] 32 : i32[8, 16]
+        %k = arange : i32[16]
+        %k1 = reshape %k : i32[1, 16]
+        %columns = broadcast %k1 : i32[8, 16]
+        %offsets = add %rows, %columns : i32[8, 16]
+        %base = splat %x : ptr<f32>[8, 16]
+        %p = addptr %base, %offsets : ptr<f32>[8, 16]
+        %q = addptr %p, i32[8, 16] {distance} : ptr<f32>[8, 16]
+        store %p, f32[8, 16] 0.0, i1[8, 16] 1
+        {mark}
+        store %q, f32[8, 16] 1.0, i1[8, 16] 1
+        return"""
+
+
 GLOBAL = {
+    "the two halves of each row": two_blocks(16, ""),
+    "a half that reaches the next row": two_blocks(17, "+barrier"),
+    "the next row": two_blocks(32, "+barrier"),
     "two arguments may be one array": """
         %u = load %px, ON, ZERO : TILE
         %v = load %py, ON, ZERO : TILE

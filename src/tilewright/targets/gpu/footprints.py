@@ -14,7 +14,7 @@ from tilewright.ir.graph import Operation
 from tilewright.ir.values import Argument, Value, literal
 from tilewright.targets.gpu import ops as gpu
 
-_MODULUS = 1 << 32
+MODULUS = 1 << 32
 _DEEPEST = 40
 
 
@@ -40,6 +40,14 @@ class Footprint(NamedTuple):
         below, above = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
         return range(self.constant + below, self.constant + above + 1)
 
+    def rows(self, shape: tuple[int, ...]) -> tuple[int, range]:
+        """A power of two that divides every step but the least, and the `span` of one row along that least step."""
+        moving = sorted((abs(step), axis) for axis, step in enumerate(self.steps) if step and shape[axis] > 1)
+        pitch = min([MODULUS, *(step & -step for step, _ in moving[1:])])
+        return pitch, self.span(
+            tuple(size if moving and axis == moving[0][1] else 1 for axis, size in enumerate(shape))
+        )
+
     def modulo(self, period: int) -> Footprint:
         """Without the parts that move the whole tile by a multiple of `period`, which is a power of two."""
         rest = Footprint({}, self.constant, self.steps)
@@ -51,9 +59,9 @@ class Footprint(NamedTuple):
         return Footprint(weights, rest.constant % period, self.steps)
 
 
-def are_apart(first: range, second: range) -> bool:
-    distance = (second.start - first.start) % _MODULUS
-    return first.stop - first.start <= distance <= _MODULUS - (second.stop - second.start)
+def are_apart(first: range, second: range, modulus: int) -> bool:
+    distance = (second.start - first.start) % modulus
+    return first.stop - first.start <= distance <= modulus - (second.stop - second.start)
 
 
 class Footprints:

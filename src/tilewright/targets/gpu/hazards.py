@@ -11,7 +11,7 @@ from tilewright.ir.graph import Function, Operation
 from tilewright.ir.types import TOKEN
 from tilewright.ir.values import Value, literal
 from tilewright.targets.gpu import ops as gpu
-from tilewright.targets.gpu.footprints import Footprint, Footprints, are_apart
+from tilewright.targets.gpu.footprints import MODULUS, Footprint, Footprints, are_apart
 
 
 class Pact(NamedTuple):
@@ -19,7 +19,7 @@ class Pact(NamedTuple):
 
     terms: Hashable
     values: frozenset[Value] = frozenset()
-    needs_distance: bool = False  # it holds only if the touches' `offsets` are apart
+    modulus: int = 0  # if set, it holds only if the touches are apart modulo this
 
 
 class Touch(NamedTuple):
@@ -29,6 +29,7 @@ class Touch(NamedTuple):
     writes: bool
     pacts: frozenset[Pact] = frozenset()
     offsets: range = range(0)
+    row: range = range(0)  # the offsets of the first row alone
     needs_fence: bool = False  # an asynchronous unit will read what it writes
 
 
@@ -76,17 +77,18 @@ class Hazards:
         return Event(op, meets=op.kind is ops.BARRIER)
 
     def _through(self, pointer: Value, writes: bool, *given: Pact) -> Touch:
-        pacts, offsets = list(given), range(0)
+        pacts, offsets, row = list(given), range(0), range(0)
         if pointer in self._private:
             pacts.append(Pact("each address has one thread", frozenset([pointer])))
         if footprint := self._footprints.of(pointer):
             offsets = footprint.span(pointer.type.shape)
-            pacts.append(_pact_on(footprint, "the same scalars", needs_distance=True))
+            pitch, row = footprint.rows(pointer.type.shape)
+            pacts += [_pact_on(footprint, "the same scalars", modulus) for modulus in (MODULUS, pitch)]
             # Tiles that lie a whole number of periods apart either miss each other or match, element for element.
-            if pointer in self._private and (period := 1 << (offsets.stop - offsets.start - 1).bit_length()) <= 1 << 32:
+            if pointer in self._private and (period := 1 << (offsets.stop - offsets.start - 1).bit_length()) <= MODULUS:
                 rest = footprint.modulo(period)
                 pacts.append(_pact_on(rest, (rest.constant, rest.steps, pointer.type, self._private[pointer])))
-        return Touch(self._aliases.regions(pointer), writes, frozenset(pacts), offsets)
+        return Touch(self._aliases.regions(pointer), writes, frozenset(pacts), offsets, row)
 
     def _atomic_event(self, op: Operation) -> Event:
         """A release publishes what every thread of the program did, and an acquire informs every thread."""
@@ -130,8 +132,8 @@ def summarized(touches: Iterable[Touch]) -> frozenset[Touch]:
     found: dict[Hashable, Touch] = {}
     for touch in touches:
         known = found.setdefault(key := (touch.place, touch.writes, touch.needs_fence), touch)
-        offsets = range(min(known.offsets.start, touch.offsets.start), max(known.offsets.stop, touch.offsets.stop))
-        found[key] = known._replace(pacts=known.pacts & touch.pacts, offsets=offsets)
+        offsets, row = _hull(known.offsets, touch.offsets), _hull(known.row, touch.row)
+        found[key] = known._replace(pacts=known.pacts & touch.pacts, offsets=offsets, row=row)
     return frozenset(found.values())
 
 
@@ -141,12 +143,19 @@ def _overlap(a: range | Regions, b: range | Regions) -> bool:
     return bool(a & b)
 
 
-def _pact_on(footprint: Footprint, terms: Hashable, needs_distance: bool = False) -> Pact:
-    return Pact((terms, frozenset(footprint.weights.items())), frozenset(footprint.weights), needs_distance)
+def _pact_on(footprint: Footprint, terms: Hashable, modulus: int = 0) -> Pact:
+    return Pact((terms, frozenset(footprint.weights.items())), frozenset(footprint.weights), modulus)
 
 
 def _have_pact(a: Touch, b: Touch) -> bool:
-    return any(not pact.needs_distance or are_apart(a.offsets, b.offsets) for pact in a.pacts & b.pacts)
+    return any(
+        not modulus or are_apart(*((a.offsets, b.offsets) if modulus == MODULUS else (a.row, b.row)), modulus)
+        for _, _, modulus in a.pacts & b.pacts
+    )
+
+
+def _hull(a: range, b: range) -> range:
+    return range(min(a.start, b.start), max(a.stop, b.stop))
 
 
 def _attribute(buffer: Value, name: str) -> int:

@@ -1,8 +1,9 @@
-"""Gives the common f32 functions the polynomials that the CPU uses, each written once as a function for LLVM to inline.
+"""Gives some f32 functions the polynomials that the CPU uses, each written once as a function for LLVM to inline.
 
-They are as accurate as libdevice's and have no branches, and most kernels then need not load libdevice at all.
+Those are the ones whose code is shorter than libdevice's; or where there is no libdevice, as for the simulator on a
+laptop, all the common ones.
 
-    %y = math %x {fn = "log"}    becomes    %y = call %x {callee = @log}
+    %y = math %x {fn = "sin"}    becomes    %y = call %x {callee = @sin}
 """
 
 from __future__ import annotations
@@ -14,15 +15,17 @@ from tilewright.ir.graph import Function, Module
 from tilewright.ir.types import F32
 from tilewright.targets.numerics.math import expand_math
 from tilewright.targets.nvidia.arithmetic import LIBDEVICE_PREFIX
+from tilewright.targets.nvidia.tools import find_libdevice
 
-_OUTLINED = ("log", "log2", "log1p", "expm1", "tanh", "erf", "sin", "cos", "atan")
+_SHORTER = ("expm1", "sin", "cos")
+_COMMON = (*_SHORTER, "log", "log2", "log1p", "tanh", "erf", "atan")
 
 
 def outline_math(module: Module) -> None:
     made: dict[tuple[str, Location | None], Function] = {}  # one for each call in the source, so that it has its line
     for op in module.kernel.ops(ops.MATH):
         key, type = (op.attrs["fn"], op.location), op.result.type
-        if type.element is F32 and key[0] in _OUTLINED:
+        if type.element is F32 and key[0] in (_SHORTER if find_libdevice() else _COMMON):
             if key not in made:
                 made[key] = _polynomial(module, *key)
             builder, (operand,) = Builder.before(op), op.operands

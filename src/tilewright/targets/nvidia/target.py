@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from tilewright.targets.base import Build
 from tilewright.targets.nvidia.architectures import Architecture, parse_architecture
-from tilewright.targets.nvidia.tools import find_program, fingerprint
+from tilewright.targets.nvidia.tools import find_libdevice, find_program, fingerprint
 
 if TYPE_CHECKING:
     from tilewright.ir.graph import Module
@@ -32,7 +32,8 @@ class NvidiaTarget:
 
     @property
     def key(self) -> str:
-        return f"{'sim:' * self.for_simulator}{self.architecture.name} ptxas={fingerprint(find_program('ptxas'))}"
+        tools = " ".join(map(fingerprint, (find_program("ptxas"), find_libdevice())))
+        return f"{'sim:' * self.for_simulator}{self.architecture.name} {tools}"
 
     def compile(self, module: Module, runner: Runner) -> Build:
         from tilewright.targets.nvidia.build import build

@@ -41,8 +41,12 @@ def require_program(name: str) -> Path:
     raise CompilationError(f"NVIDIA's {name} was not found", hint=f"{INSTALL_HINT}, or set CUDA_HOME to a CUDA toolkit")
 
 
+def find_libdevice() -> Path | None:
+    return _search("nvvm/libdevice/libdevice.10.bc")
+
+
 def require_libdevice() -> Path:
-    if found := _search("nvvm/libdevice/libdevice.10.bc"):
+    if found := find_libdevice():
         return found
     raise CompilationError(
         "this kernel calls NVIDIA's libdevice, which was not found",
@@ -50,9 +54,9 @@ def require_libdevice() -> Path:
     )
 
 
-def fingerprint(program: Path | None) -> str:
-    """Changes when the program is replaced, and costs no process to learn."""
-    if program is None:
+def fingerprint(file: Path | None) -> str:
+    """Changes when the file is replaced, and costs no process to learn."""
+    if file is None:
         return "none"
-    status = program.stat()
-    return f"{program}:{status.st_size}:{status.st_mtime_ns}"
+    status = file.stat()
+    return f"{file}:{status.st_size}:{status.st_mtime_ns}"
