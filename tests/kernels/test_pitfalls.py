@@ -204,6 +204,18 @@ def test_a_scan_runs_through_rows_that_are_not_stored(launch):
 
 
 @tilewright.jit
+def reshaped_scan(x):
+    i = tl.arange(0, 8)
+    tl.store(x + i[None, :], tl.cumsum(tl.load(x + i))[None, :])
+
+
+def test_a_scan_of_one_register_is_seen_through_a_reshape(launch):
+    x = np.ones(8, np.float32)
+    launch(reshaped_scan, (1,), x)
+    assert x.tolist() == list(range(1, 9))
+
+
+@tilewright.jit
 def sum_past_the_mask(x, out, count):
     i = tl.arange(0, 100)
     value = tl.load(x + i, i < count, 2.0)

@@ -39,7 +39,8 @@ class Index(NamedTuple):
 def index_in(type: Type, coordinates: Sequence[Position], step: int) -> Index:
     """The index in a tile of a nest's coordinates, which leave out axes of size one. Lanes run along the last."""
     moving = long_axes(type)
-    given = dict(zip(moving, coordinates, strict=False))
+    # A known position must be a number, as `through` gives it, for equal indices to compare equal.
+    given = {axis: at.value if isinstance(at, Constant) else at for axis, at in zip(moving, coordinates, strict=False)}
     axes = range(len(type.shape))
     return Index(tuple(given.get(axis, 0) for axis in axes), tuple(step * ([axis] == moving[-1:]) for axis in axes))
 
