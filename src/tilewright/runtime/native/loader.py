@@ -50,4 +50,5 @@ class Library:
 @functools.lru_cache(maxsize=1)
 def _linker(generation: int) -> Any:
     initialize()
-    return llvm.create_lljit_compiler()
+    # The older linker maps each section wherever there is room, and aborts if two end up gigabytes apart.
+    return llvm.create_lljit_compiler(use_jit_link=True)
