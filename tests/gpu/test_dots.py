@@ -208,3 +208,16 @@ def test_weights_of_one_byte_are_read_and_widened_together(flipped):
     run = check_kernel(quantised, *arrays, 2, FLIPPED=flipped, num_warps=2)
     assert not re.search(r"ld\.shared\.[bus]8|cvt\.rn\.f16\.", run.ptx)
     assert run.bank_conflicts == 0
+
+
+@tw.jit
+def strided(a, c, stride, rounds):
+    total = tl.zeros((16, 16), tl.float32)
+    for i in range(rounds):
+        tile = tl.load(a + i + places(16, 16) * stride)
+        total += tl.dot(tile, tile)
+    tl.store(c + places(16, 16), total)
+
+
+def test_words_are_copied_ahead_wherever_they_lie():
+    assert "cp.async.ca" in check_kernel(strided, small_numbers(1024, "f4"), np.zeros(256, "f4"), 3, 3).ptx

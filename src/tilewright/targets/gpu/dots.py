@@ -116,7 +116,7 @@ def source_of(operand: Value, alignment: Alignment) -> tuple[Type, int]:
     """The type in memory of the tile that an operand is made from, and the index bit along which it is adjacent."""
     op = operand.op
     if op and op.kind is gpu.SHARED_LOAD and (ring := op.operands[0].op):
-        return operand.type.element, ring.attrs.get("run", (0,))[0]
+        return operand.type.element, sum(ring.attrs["run"][:1])
     if op and op.kind in (ops.PERMUTE, ops.RESHAPE) and (view := bit_view(op)):
         type, bit = source_of(op.operands[0], alignment)
         return type, apply(inverse(view.sources, operand.type.size), bit)

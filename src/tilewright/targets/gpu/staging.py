@@ -185,7 +185,8 @@ def _check_size(op: Operation, plan: Assignment) -> None:
 
 def allocate(b: Builder, size: int, **attrs: Any) -> Value:
     alignment = max(min(size & -size, BANK_ROW), WIDEST_ACCESS)
-    return b.op(gpu.ALLOC, (), (gpu.BUFFER,), **{"bytes": size, "align": alignment} | attrs).result
+    attrs.setdefault("align", alignment)
+    return b.op(gpu.ALLOC, (), (gpu.BUFFER,), bytes=size, **attrs).result
 
 
 _SCRATCH: dict[object, Callable[[Staging, Operation], int]] = {
