@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tilewright.fuzz.state import State, Window
-from tilewright.fuzz.tree import I32, Shape
+from tilewright.fuzz.state import Buffer, State, Window
+from tilewright.fuzz.tree import I32, Dtype, Shape
 
 
 class Index(NamedTuple):
@@ -28,6 +28,43 @@ def window(state: State, shape: Shape, distinct: bool = False) -> Window:
     made = _tile_window(state, shape, indices, distinct) if shape else _scalar_window(state)
     state.scope.windows.append(made)
     return made
+
+
+def pointers(state: State, dtype: Dtype, shape: Shape, role: str) -> tuple[Buffer, str, Window]:
+    """Addresses in an array of this role. Those in a `work` or `near` array can be stored to."""
+    distinct = role in ("work", "near")
+    cursors = [
+        cursor
+        for cursor in state.scope.cursors
+        if (cursor.buffer.role, cursor.buffer.dtype, cursor.window.shape) == (role, dtype, shape)
+    ]
+    if cursors and state.chance(0.7):
+        cursor = state.pick(*cursors)
+        return cursor.buffer, cursor.name, cursor.window
+    buffer, offsets = state.buffer(role, dtype), window(state, shape, distinct)
+    buffer.reach(offsets.extent)
+    return buffer, " + ".join([buffer.name, *offsets.terms]), offsets
+
+
+def blocked(state: State, buffer: Buffer, shape: Shape) -> tuple[str, str]:
+    """A load, and a store of `{0}`, through a tensor descriptor or a block pointer that may hang over the edges."""
+    quantum = 128 // max(buffer.dtype.bits, 8)  # a descriptor's rows, and its blocks, start on 16 bytes
+    sizes = [max(size + state.pick(0, 0, 16, -1, -size // 2), 1) for size in shape]
+    strides = [1]
+    for size in sizes[:0:-1]:
+        strides.insert(0, strides[0] * size + -(strides[0] * size) % quantum)
+    buffer.reach(sizes[0] * strides[0])
+    starts = [f"{state.counter()[0]} * {state.pick(0, quantum)}" for _ in shape]
+    listed = [
+        f"[{', '.join(part)}]" for part in (map(state.number, sizes), [*map(state.number, strides[:-1]), "1"], starts)
+    ]
+    if buffer.role == "input" and state.chance(0.5):
+        name = state.named("p", f"tl.make_tensor_descriptor({buffer.name}, {listed[0]}, {listed[1]}, {list(shape)})")
+        return f"{name}.load({listed[2]})", f"{name}.store({listed[2]}, {{0}})"
+    axes = tuple(range(len(shape)))
+    name = state.named("p", f"tl.make_block_ptr({buffer.name}, {', '.join(listed)}, {shape}, {axes[::-1]})")
+    checked = f"boundary_check={axes}"
+    return f"tl.load({name}, {checked}, padding_option='zero')", f"tl.store({name}, {{0}}, {checked})"
 
 
 def dense(shape: Shape) -> Window:
@@ -118,7 +155,10 @@ def _plain(state: State, ramp: str, size: int) -> Index:
 def _shifted(state: State, ramp: str, size: int) -> Index:
     counter, most = state.counter()
     scale = state.pick(1, size) if most * size <= 128 else 1
-    return Index(f"{counter} * {scale} + {ramp}", size + most * scale)
+    start = f"{counter} * {scale}"
+    if size & size - 1 == 0 and scale == size and counter == "pid" and state.chance(0.3):
+        return Index(f"tl.max_contiguous(tl.multiple_of({start} + {ramp}, {size}), {size})", size + most * scale)
+    return Index(f"{start} + {ramp}", size + most * scale)
 
 
 def _bounded(state: State, ramp: str, size: int) -> Index:

@@ -8,8 +8,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from tilewright.fuzz.addresses import along, axis_mask, window
-from tilewright.fuzz.state import MOST_ELEMENTS, Buffer, State, Window
+from tilewright.fuzz.addresses import along, axis_mask, blocked, pointers, window
+from tilewright.fuzz.state import MOST_ELEMENTS, State
 from tilewright.fuzz.tree import (
     BF16,
     BOOL,
@@ -26,7 +26,9 @@ from tilewright.fuzz.tree import (
     Dtype,
     Expression,
     Shape,
+    cast,
     constant,
+    within,
 )
 
 _IDENTITIES = ("{0} + {1} - {0}", "{0} - {1} + {1}", "{1} - ({0} + {1})", "{0} + 1 + 2", "{0} * 2 * 2", "{0} - {0}",
@@ -48,47 +50,8 @@ def expression(state: State, dtype: Dtype, shape: Shape, depth: int) -> Expressi
             return made._replace(bound=WILD) if made.bound > dtype.exact else made
 
 
-def within(value: Expression, limit: float) -> Expression:
-    """The value, folded into the limit if it may pass it."""
-    if value.bound <= limit:
-        return value
-    if value.dtype is BOOL:
-        return value._replace(bound=1)
-    modulus = int(min(limit + 1, 7))
-    if value.dtype.is_integer:
-        return value.wrap(f"({{0}} % {modulus})", bound=modulus - 1)
-    return cast(within(cast(value, I32)._replace(bound=WILD), limit), value.dtype)._replace(bound=modulus - 1)
-
-
-def cast(value: Expression, to: Dtype) -> Expression:
-    source = value.dtype
-    if source is to:
-        return value
-    # Triton converts fp8 only to and from the wider floats.
-    is_direct = "fp8" not in (source.kind, to.kind) or "float" in (source.kind, to.kind)
-    fits = value.bound <= to.exact and (to.kind != "uint" or source.kind in ("uint", "bool"))
-    bound = 1 if BOOL in (source, to) else value.bound if fits else WILD
-    return value.wrap("{0}" + ("" if is_direct else f".to({F32})") + f".to({to})", dtype=to, bound=bound)
-
-
 def condition(state: State, shape: Shape, depth: int) -> Expression:
     return expression(state, BOOL, shape, depth)
-
-
-def pointers(state: State, dtype: Dtype, shape: Shape, role: str) -> tuple[Buffer, str, Window]:
-    """Addresses in an array of this role. Those in a `work` or `near` array can be stored to."""
-    distinct = role in ("work", "near")
-    cursors = [
-        cursor
-        for cursor in state.scope.cursors
-        if (cursor.buffer.role, cursor.buffer.dtype, cursor.window.shape) == (role, dtype, shape)
-    ]
-    if cursors and state.chance(0.7):
-        cursor = state.pick(*cursors)
-        return cursor.buffer, cursor.name, cursor.window
-    buffer, offsets = state.buffer(role, dtype), window(state, shape, distinct)
-    buffer.reach(offsets.extent)
-    return buffer, " + ".join([buffer.name, *offsets.terms]), offsets
 
 
 def _load(state: State, dtype: Dtype, shape: Shape, depth: int) -> Expression:
@@ -109,6 +72,24 @@ def _load(state: State, dtype: Dtype, shape: Shape, depth: int) -> Expression:
     # Triton loads booleans as bytes.
     text = f"tl.load({address}{mask}{other})" + f".to({BOOL})" * (dtype is BOOL)
     return Expression(text, tuple(children), dtype, shape, 1 if dtype is BOOL else bound)
+
+
+def _block_load(state: State, dtype: Dtype, shape: Shape, depth: int) -> Expression | None:
+    if not shape or dtype is BOOL:
+        return None
+    buffer = state.buffer(state.pick("input", "input", "work"), dtype)
+    return Expression(blocked(state, buffer, shape)[0], (), dtype, shape, buffer.bound)
+
+
+def _load_from_either(state: State, dtype: Dtype, shape: Shape, depth: int) -> Expression:
+    first, second = (state.buffer(state.pick("input", "work"), dtype) for _ in range(2))
+    offsets, chooser = window(state, shape), condition(state, state.pick(shape, ()), depth)
+    first.reach(offsets.extent)
+    second.reach(offsets.extent + 1)
+    terms = "".join(f" + {term}" for term in offsets.terms)
+    address = f"tl.where({{0}}, {first.name}{terms}, {second.name} + 1{terms})"
+    text = f"tl.load({address}{offsets.mask_argument}).to({dtype})"
+    return Expression(text, (chooser,), dtype, shape, 1 if dtype is BOOL else max(first.bound, second.bound))
 
 
 def _variable(state: State, dtype: Dtype, shape: Shape, depth: int) -> Expression | None:
@@ -204,6 +185,8 @@ def _extremum(state: State, dtype: Dtype, shape: Shape, depth: int) -> Expressio
 def _integer(state: State, dtype: Dtype, shape: Shape, depth: int) -> Expression | None:
     if not dtype.is_integer:
         return None
+    if dtype is U32 and state.chance(0.1):
+        return expression(state, U32, shape, depth).wrap("tl.randint(7, {0}, 2).to(tl.uint32)", bound=WILD)
     if state.chance(0.4):
         step = state.pick("// 3", "// 8", "% 5", "% 16", ">> 2", "<< 3", "& 28", "* 37", "* 4", "+ 0", "^ 85", "- 1")
         return expression(state, dtype, shape, depth).wrap(state.pick(f"({{0}} {step})", "(~{0})"), bound=WILD)
@@ -307,6 +290,10 @@ def _rearrange(state: State, dtype: Dtype, shape: Shape, depth: int) -> Expressi
         value = expression(state, dtype, (*shape[:-1], 2 * shape[-1]), depth)
         return value.wrap(f"tl.split(tl.reshape({{0}}, {(*shape, 2)}))[{state.pick(0, 1)}]", shape=shape)
     axis = state.random.randrange(rank)
+    if way == "join" and rank == 1 and shape[0] > 1:
+        first = state.random.randint(1, shape[0] - 1)
+        left, right = (expression(state, dtype, (size,), depth) for size in (first, shape[0] - first))
+        return left.wrap("tl.cat({0}, {1})", right, shape=shape, bound=max(left.bound, right.bound))
     if way == "flip":
         return expression(state, dtype, shape, depth).wrap(f"tl.flip({{0}}, {axis})")
     if way == "gather" and math.prod(source := (*shape[:axis], state.size(), *shape[axis + 1 :])) <= MOST_ELEMENTS:
@@ -365,7 +352,7 @@ def dot_operand_type(state: State, result: Dtype) -> Dtype:
 
 def _dot(state: State, dtype: Dtype, shape: Shape, depth: int) -> Expression | None:
     inner = state.size()
-    if len(shape) < 2 or dtype not in (F16, F32, F64, I32) or math.prod(shape) * inner > 32 * MOST_ELEMENTS:
+    if len(shape) not in (2, 3) or dtype not in (F16, F32, F64, I32) or math.prod(shape) * inner > 32 * MOST_ELEMENTS:
         return None
     *batch, rows, columns = shape
     if math.prod(batch) * max(rows, columns) * inner > MOST_ELEMENTS:
@@ -393,8 +380,8 @@ def _histogram(state: State, dtype: Dtype, shape: Shape, depth: int) -> Expressi
     return values.wrap(f"tl.histogram(({{0}} & 1023) % {shape[0]}, {shape[0]})", shape=shape, bound=values.shape[0])
 
 
-_LEAVES: dict[Production, float] = {_variable: 10, _load: 4, _coordinate: 1.2, _constant: 0.4}
+_LEAVES: dict[Production, float] = {_variable: 10, _load: 4, _block_load: 0.4, _coordinate: 1.2, _constant: 0.4}
 _PRODUCTIONS: dict[Production, float] = {
     _arithmetic: 6, _near_identity: 2, _extremum: 1, _integer: 3, _logic: 12, _unary: 1.5, _select: 2, _cast: 1.5,
-    _rearrange: 3.5, _reduce: 3.5, _scan: 1.2, _dot: 3.5, _histogram: 0.4, _load: 1,
+    _rearrange: 3.5, _reduce: 3.5, _scan: 1.2, _dot: 3.5, _histogram: 0.4, _load: 1, _load_from_either: 0.3,
 }  # fmt: skip

@@ -11,9 +11,9 @@ from tilewright.fuzz.effects import (
     store,
     update_in_place,
 )
-from tilewright.fuzz.expressions import cast, dot_operand_type, expression, within
+from tilewright.fuzz.expressions import dot_operand_type, expression
 from tilewright.fuzz.state import State, Variable
-from tilewright.fuzz.tree import BF16, F16, F32, F64, I32, WILD, Dtype, Expression, Statement, constant
+from tilewright.fuzz.tree import BF16, F16, F32, F64, I32, WILD, Dtype, Expression, Statement, cast, constant, within
 
 
 def matmul_loop(state: State) -> None:

@@ -62,6 +62,10 @@ class Window(NamedTuple):
     extent: int
     is_distinct: bool
 
+    @property
+    def mask_argument(self) -> str:
+        return f", mask={self.mask}" if self.mask else ""
+
 
 @dataclass(eq=False)
 class Cursor:
@@ -130,7 +134,7 @@ class State:
     def shape(self) -> Shape:
         if self.scope.variables and self.chance(0.5):
             return self.pick(*self.scope.variables).value.shape
-        rank = self.weighted({0: 1, 1: 4, 2: 5, 3: 0.7})
+        rank = self.weighted({0: 1, 1: 4, 2: 5, 3: 0.7, 4: 0.15})
         if rank == 1 and self._long_size and self.chance(0.7):
             return (self._long_size,)
         shape = tuple(self.size() for _ in range(rank))

@@ -6,19 +6,20 @@ from collections.abc import Callable
 
 from tilewright.fuzz.addresses import window
 from tilewright.fuzz.effects import (
-    mask_argument,
     private_atomic,
     publish,
     shared_atomic,
     some_depth,
     store,
+    store_block,
     store_inexact,
+    store_repeatedly,
     update_in_place,
 )
-from tilewright.fuzz.expressions import condition, expression, may_join_a_dot, within
+from tilewright.fuzz.expressions import condition, expression, may_join_a_dot
 from tilewright.fuzz.idioms import attention_loop, masked_row, matmul_loop, scalar_sweep
 from tilewright.fuzz.state import Cursor, State
-from tilewright.fuzz.tree import I32, WILD, Case, Expression, Statement
+from tilewright.fuzz.tree import I32, WILD, Case, Expression, Statement, within
 
 _DEEPEST = 3
 _PROGRAM_NUMBER = "tl.program_id(0) + tl.num_programs(0) * (tl.program_id(1) + tl.num_programs(1) * tl.program_id(2))"
@@ -143,7 +144,8 @@ def _loop(state: State) -> None:
     stop = start + trips * step - (state.random.randrange(step) if trips else 0)
     way = state.weighted({"up": 6, "down": 1.5, "while": 2, "computed": 1.5, "unrolled": 0.5})
     if way == "up":
-        heading = f"for {name} in range({state.number(start)}, {state.number(stop)}, {state.number(step)}):"
+        tuning = state.pick("", "", ", num_stages=3", ", loop_unroll_factor=2")
+        heading = f"for {name} in tl.range({', '.join(map(state.number, (start, stop, step)))}{tuning}):"
     elif way == "down":
         heading = f"for {name} in range({state.number(stop)}, {state.number(start)}, {state.number(-step)}):"
     elif way == "unrolled":
@@ -159,7 +161,7 @@ def _loop(state: State) -> None:
         else:
             scope.counters.append((name, stop))
         if cursor:
-            mask, buffer = mask_argument(cursor.window), cursor.buffer
+            mask, buffer = cursor.window.mask_argument, cursor.buffer
             text = f"tl.load({cursor.name}{mask}).to({buffer.dtype})"
             state.declare(Expression(text, (), buffer.dtype, cursor.window.shape, buffer.bound))
             _advance(state, cursor)
@@ -171,6 +173,7 @@ _Form = Callable[[State], object]
 _SIMPLE: dict[_Form, float] = {
     _define: 7, _assign: 1, _accumulate: 1, store: 3, update_in_place: 2, store_inexact: 0.7, shared_atomic: 0.7,
     private_atomic: 0.5, _cursor: 0.5, _advance: 0.3, _leave: 0.1,
+    store_block: 0.4, store_repeatedly: 0.3,
 }  # fmt: skip
 _COMPOUND: dict[_Form, float] = {
     _if: 2.5,

@@ -70,6 +70,29 @@ def constant(dtype: Dtype, shape: Shape, number: int) -> Expression:
     return Expression(f"tl.full({shape}, {number}, {dtype})", (), dtype, shape, abs(number))
 
 
+def within(value: Expression, limit: float) -> Expression:
+    """The value, folded into the limit if it may pass it."""
+    if value.bound <= limit:
+        return value
+    if value.dtype is BOOL:
+        return value._replace(bound=1)
+    modulus = int(min(limit + 1, 7))
+    if value.dtype.is_integer:
+        return value.wrap(f"({{0}} % {modulus})", bound=modulus - 1)
+    return cast(within(cast(value, I32)._replace(bound=WILD), limit), value.dtype)._replace(bound=modulus - 1)
+
+
+def cast(value: Expression, to: Dtype) -> Expression:
+    source = value.dtype
+    if source is to:
+        return value
+    # Triton converts fp8 only to and from the wider floats.
+    is_direct = "fp8" not in (source.kind, to.kind) or "float" in (source.kind, to.kind)
+    fits = value.bound <= to.exact and (to.kind != "uint" or source.kind in ("uint", "bool"))
+    bound = 1 if BOOL in (source, to) else value.bound if fits else WILD
+    return value.wrap("{0}" + ("" if is_direct else f".to({F32})") + f".to({to})", dtype=to, bound=bound)
+
+
 class Statement(NamedTuple):
     """A line, or the heading of `body` and of an `else` with `otherwise`."""
 
