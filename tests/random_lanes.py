@@ -11,21 +11,23 @@ from tilewright.ir.values import Constant
 KINDS = (ops.ADD, ops.ADD, ops.SUB, ops.MUL, ops.DIV)
 
 
-def random_lane_kernel(seed):
-    return _Generator(seed).module
+def random_lane_kernel(seed, vectors=True):
+    """Without `vectors` it has only scalars, and so is tile IR as well."""
+    return _Generator(seed, vectors).module
 
 
 class _Generator:
     """An expression is a function from a lane's number to its value, which builds the operations when called."""
 
-    def __init__(self, seed):
-        self.random = random.Random(seed)
+    def __init__(self, seed, vectors):
+        self.random, self.vectors = random.Random(seed), vectors
         self.type = self.random.choice((F32, F16, F16, I32))
         self.width = self.random.choice((2, 4, 4, 8))
-        kernel = Function("random", [*[PointerType(self.type)] * 4, I32, I32, self.type])
-        *self.pointers, self.m, self.n, self.scalar = kernel.parameters
+        kernel = Function("random", [*[PointerType(self.type)] * 4, I32, I32])
+        *self.pointers, self.m, self.n = kernel.parameters
         self.pointers[3].facts["disjoint"] = True
         self.module, self.builder = Module([kernel]), Builder(kernel.entry)
+        self.scalar = self.builder.cast(self.m, self.type)
         self.rows = []  # values in scope, one for each lane
         for _ in range(3):
             self.statement(depth=0)
@@ -60,7 +62,7 @@ class _Generator:
             return lambda lane: Constant(self.type, numbers[lane])
         if choice == 3:
             return lambda lane: self.scalar
-        if choice == 4:
+        if choice == 4 and self.vectors:
             vector = b.load(self.address()(0), other=Constant(vector_of(self.width, self.type), 0))
             order = self.order()
             return lambda lane: b.extract(vector, order[lane])
@@ -111,7 +113,10 @@ class _Generator:
             self.builder.store(address(lane), value)
 
     def vector_store(self, depth, row=None):
-        self.builder.store(self.address()(0), self.builder.vector(row or self.row()))
+        if self.vectors:
+            self.builder.store(self.address()(0), self.builder.vector(row or self.row()))
+        else:
+            self.late_stores(depth, row)
 
     def nested(self, depth, *known):
         outer = self.rows

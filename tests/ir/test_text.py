@@ -3,6 +3,7 @@
 import os
 import random
 import re
+from pathlib import Path
 
 import pytest
 from random_ir import random_kernel
@@ -56,6 +57,11 @@ def test_random_modules_round_trip(make):
     for seed in range(3):
         text = print_module(make(seed))
         assert print_module(parse_module(text)) == text
+
+
+def test_the_example_in_the_docs_round_trips():
+    text = (Path(__file__).parents[2] / "docs" / "ir.md").read_text().split("```\n")[1]
+    assert print_module(parse_module(text)) == text
 
 
 def test_comments_blank_lines_and_crlf():

@@ -12,6 +12,8 @@ import tilewright.language as tl
 from tilewright.analysis.interpreters import find_interpreter
 from tilewright.ir.parser import parse_module
 from tilewright.options import Options
+from tilewright.targets.cpu.planner import plan_kernel
+from tilewright.targets.cpu.scratch import place_tiles
 
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "expressions.py"))
 
@@ -113,3 +115,58 @@ def test_an_unrolled_dispatch_is_a_switch_and_forces_the_retry(monkeypatch):
     np.testing.assert_array_equal(x, (np.arange(8) * 2 + 19) * 4 + 5)
     assert kernel.asm["optimized"].count("switch ") == 1
     assert "interpreter" in kernel.metadata.attempts[1]["cause"]
+
+
+@tilewright.jit
+def broadcast_product(a_ptr, b_ptr, out_ptr, AXIS: tl.constexpr, REDUCTION: tl.constexpr):
+    rows, depth, columns = tl.arange(0, 16), tl.arange(0, 8), tl.arange(0, 32)
+    a = tl.load(a_ptr + rows[:, None] * 8 + depth[None, :])
+    b = tl.load(b_ptr + depth[:, None] * 32 + columns[None, :])
+    if AXIS == 0:
+        terms = b[:, None, :] * a.T[:, :, None]
+    elif AXIS == 1:
+        terms = a[:, :, None] * b[None, :, :]
+    else:
+        terms = a[:, None, :] * b.T[None, :, :]
+    tl.store(out_ptr + rows[:, None] * 32 + columns[None, :], REDUCTION(terms, AXIS))
+
+
+@pytest.mark.parametrize(("axis", "reduction"), [(0, "sum"), (1, "sum"), (2, "sum"), (1, "max")])
+def test_a_sum_of_broadcast_products_is_a_dot(axis, reduction):
+    a, b = (np.random.default_rng(0).integers(-5, 5, shape).astype(np.float32) for shape in ((16, 8), (8, 32)))
+    out = np.zeros((16, 32), np.float32)
+    kernel = broadcast_product[(1,)](a, b, out, axis, getattr(tl, reduction))
+    np.testing.assert_array_equal(out, getattr(np, reduction)(a[:, :, None] * b[None, :, :], 1))
+    assert ("= dot" in kernel.asm["optimized"]) == (reduction == "sum")
+
+
+def test_on_the_cpu_only_a_swap_copies_tiles_at_the_join():
+    kernel = parse_module("""
+    func @f(%code: ptr<i32>, %out: ptr<f32>) {
+      jump ^head(f32[64] 1.0, f32[64] 2.0)
+    ^head(%a: f32[64], %b: f32[64]):
+      %op = load %code, i1 1, i32 0 {volatile = true} : i32
+      switch %op, ^add, ^neg, ^swap, ^done {cases = (0, 1, 2)}
+    ^add:
+      %r = add %a, %b : f32[64]
+      jump ^join(%r, %b)
+    ^neg:
+      %s = neg %b : f32[64]
+      jump ^join(%a, %s)
+    ^swap:
+      jump ^join(%b, %a)
+    ^join(%a.1: f32[64], %b.1: f32[64]):
+      jump ^head(%a.1, %b.1)
+    ^done:
+      %p = splat %out : ptr<f32>[64]
+      store %p, %a, i1[64] 1
+      return
+    }""").kernel
+    places = place_tiles(kernel, plan_kernel(kernel)).offsets
+    copying = {
+        block.name
+        for block in kernel.blocks[1:]
+        for passed, argument in zip(block.terminator.operands, (block.successors or [block])[0].arguments, strict=False)
+        if places[passed] != places[argument]
+    }
+    assert copying == {"swap"}

@@ -1,7 +1,7 @@
 """Folds constants, and applies the algebraic rules of `passes.rules`.
 
-Each rule keeps the result to the bit, save that a sum may join the `dot` that it adds to, whose order of summation is
-free. Operations that a rule makes are simplified as they are made, so one walk, definitions first, is enough.
+Each rule keeps the result to the bit, save that sums may become part of a `dot`, whose order of summation is free.
+Operations that a rule makes are simplified as they are made, so one walk, definitions first, is enough.
 
     %a = splat %x : i32[64]             %sum = add %x, i32 1 : i32
     %b = add %a, i32[64] 1 : i32[64]    %b = splat %sum : i32[64]

@@ -67,18 +67,6 @@ def divide_by_power_of_two(builder: Builder, op: Operation) -> Value | None:
     return builder.mul(dividend, 1 / number) if is_exact else None
 
 
-def accumulate_in_dot(builder: Builder, op: Operation) -> Value | None:
-    """x + dot(a, b, 0) is dot(a, b, x). A dot in another block stays there: it might move into a loop."""
-    for addend, product in (op.all_operands, op.all_operands[::-1]):
-        dot = made_by(product, ops.DOT)
-        if dot and dot.block is op.block and len(product.uses) == 1 and literal(dot.all_operands[2]) == 0:
-            builder.location = dot.location
-            return builder.op(
-                ops.DOT, (*dot.operands[:2], addend), (product.type,), hidden=dot.hidden, **dot.attrs
-            ).result
-    return None
-
-
 def merge_casts(builder: Builder, op: Operation) -> Value | None:
     """Skips a type in the middle that loses nothing that the last one keeps."""
     if not (inner := made_by(op.all_operands[0], ops.CAST)):
