@@ -177,6 +177,23 @@ def test_division_by_zero_counts_only_where_it_has_an_effect(launch):
 
 
 @tilewright.jit
+def divide_repeatedly(a, b, count, stored, times, LAST: tl.constexpr):
+    i = tl.arange(0, 8)
+    x, y = tl.load(a + i, i < count), tl.load(b + i, i < count)
+    for _ in range(times):
+        x //= y  # carried
+    tl.store(a + i, x % LAST, i < stored)  # constant
+
+
+def test_a_spoilt_element_is_followed_through_a_loop(launch):
+    a, b = np.full(8, 100, np.int32), np.full(8, 3, np.int32)
+    launch(divide_repeatedly, (1,), a, b, 5, 5, 2, 50)
+    assert a.tolist() == [11] * 5 + [100] * 3
+    assert fault(launch, divide_repeatedly, (1,), a, b, 5, 6, 2, 50)[1] == "carried"
+    assert fault(launch, divide_repeatedly, (1,), a, b, 5, 5, 2, 0)[1] == "constant"
+
+
+@tilewright.jit
 def fill(first, second, pitch):
     i = pitch * (tl.program_id(0) + 2 * tl.program_id(1)) + tl.arange(0, 8)
     tl.store(first + i, 1.0)

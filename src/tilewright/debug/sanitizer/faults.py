@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from tilewright.debug.sanitizer import table
@@ -67,18 +68,13 @@ class Faults:
             ids = [builder.cast(builder.value(ops.PROGRAM_ID, (), I32, axis=axis), I64) for axis in range(3)]
             for slot, value in enumerate([*ids, *picked], table.PROGRAM):
                 builder.store(self._slot(builder, slot), value, is_first)
-            builder.return_()
 
-        builder.choose(self.any(builder, bad), report, likely=False)
+        _return_if(builder, self.any(builder, bad), report)
 
     def stop_if_another_failed(self, builder: Builder) -> None:
         operands = self._slot(builder, table.CHECK), Constant(I64, 0), Constant(I1, 1)
         failed = builder.ne(builder.value(ops.ATOMIC, operands, I64, op="or", sem="relaxed", scope="gpu"), 0)
-
-        def stop() -> None:
-            builder.return_()
-
-        builder.choose(failed, stop, likely=False)
+        _return_if(builder, failed, lambda: None)
 
     def read(self, slot: int) -> Value:
         """A slot that the launcher filled in. It is loaded once, when the program starts."""
@@ -89,3 +85,12 @@ class Faults:
 
     def _slot(self, builder: Builder, slot: int) -> Value:
         return builder.addptr(self.table, slot)
+
+
+def _return_if(builder: Builder, condition: Value, before_returning: Callable[[], None]) -> None:
+    onward, leaving = builder.open_continuation("checked"), builder.new_block("fault")
+    builder.branch(condition, leaving, onward, likely=False)
+    builder.move_to(leaving)
+    before_returning()
+    builder.return_()
+    builder.move_to(onward, onward.first)

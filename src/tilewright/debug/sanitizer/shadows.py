@@ -70,7 +70,7 @@ class Shadows:
             pending += [source for source in _sources(value) if source not in needed]
             needed.update(dict.fromkeys(_sources(value)))
         carried = [value for value in needed if isinstance(value, Argument) and _sources(value)]
-        self._anchors |= {argument: _add_beside(argument, I64) for argument in carried}
+        self._anchors |= {argument: add_beside(argument, I64) for argument in carried}
         depths: dict[Value, int] = {}
         for op in walk_ops(function):
             if op.results and (value := op.results[0]) in needed and derivation(value):
@@ -125,12 +125,12 @@ class Shadows:
             return _replayed(builder, op, lambda source: self.origin(builder, source), I32)
         assert isinstance(pointer, Argument)
         if pointer not in self._carried_origins:
-            self._carried_origins[pointer] = _add_beside(pointer, I32)
+            self._carried_origins[pointer] = add_beside(pointer, I32)
             _pass_shadows(pointer, self._carried_origins[pointer], self.origin)
         return self._carried_origins[pointer]
 
 
-def _add_beside(argument: Argument, element: Type) -> Argument:
+def add_beside(argument: Argument, element: Type) -> Argument:
     """Another argument of its block, of its shape, for which nothing is passed yet."""
     type = argument.type.with_element(element)
     for jump in argument.block.incoming:
