@@ -59,5 +59,12 @@ def build(module: Module, runner: Runner, processor: machine.Processor, unit: Ve
     target = machine.target_machine(processor)
     text = emit_llvm(module, CpuDialect(processor.triple, str(target.target_data)), runner.options.enable_fp_fusion)
     runner.stage("llvm", lambda: text)
-    runner.stage("asm", lambda: target.emit_assembly(machine.parse(text)))
-    return Build(bytes(target.emit_object(machine.parse(text))), metadata)
+
+    def parsed() -> Any:
+        code = machine.parse(text)
+        if any(module.kernel.ops(ops.ALLOCA)):
+            machine.optimize(code, target, ["sroa"])
+        return code
+
+    runner.stage("asm", lambda: target.emit_assembly(parsed()))
+    return Build(bytes(target.emit_object(parsed())), metadata)

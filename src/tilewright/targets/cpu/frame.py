@@ -13,11 +13,12 @@ from tilewright.ir.values import Constant, Value
 from tilewright.passes.runner import Runner
 from tilewright.targets.cpu.abi import FAULT_SLOTS, SCRATCH_ALIGNMENT
 from tilewright.targets.cpu.scoped import ScopedBuilder
-from tilewright.targets.cpu.scratch import Placement
+from tilewright.targets.cpu.scratch import Placement, small_places
 from tilewright.targets.cpu.steps import Plan
 from tilewright.targets.cpu.unit import VectorUnit
 
 # Scratch starts with the fault slots, a dummy element and the tiles.
+_REGISTERS_FOR_TILE = 4
 _DUMMY = 8 * FAULT_SLOTS
 _TILES = _DUMMY + SCRATCH_ALIGNMENT
 
@@ -52,12 +53,18 @@ class Frame:
         self.may_stream = False
         self.has_streamed = False
         self._scratch = entry.parameters[1]
+        # LLVM keeps these in registers if it can see which part each access touches.
+        self._on_stack = {
+            _TILES + offset: self.b.op(ops.ALLOCA, (), (PointerType(U8),), count=size, align=unit.vector_bytes).result
+            for offset, size in small_places(placement, _REGISTERS_FOR_TILE * unit.vector_bytes).items()
+        }
 
     def scalar(self, value: Value) -> Value:
         return value if isinstance(value, Constant) else self.scalars[value]
 
     def address(self, offset: int, element: Type) -> Value:
-        return self.b.bitcast(self.b.addptr(self._scratch, Constant(I64, offset)), PointerType(held(element)))
+        address = self._on_stack.get(offset) or self.b.addptr(self._scratch, Constant(I64, offset))
+        return self.b.bitcast(address, PointerType(held(element)))
 
     def buffer(self, tile: Value) -> Value:
         """The address of a tile's first element."""

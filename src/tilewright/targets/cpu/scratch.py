@@ -22,6 +22,7 @@ from tilewright.targets.cpu.steps import Plan, Single, Step
 
 # Keeps tiles and panels of power-of-two sizes from starting in one cache set.
 _GAP = 64
+_MOST_SMALL_PLACES = 64
 
 
 class Placement(NamedTuple):
@@ -82,6 +83,14 @@ def place_tiles(function: Function, plan: Plan) -> Placement:
     return Placement(
         {value: start for value, (start, _) in spans.items()}, max((e for _, e in spans.values()), default=0)
     )
+
+
+def small_places(placement: Placement, most_bytes: int) -> dict[int, int]:
+    """The sizes of the first few places that hold only small tiles, by offset."""
+    sizes: dict[int, int] = {}
+    for tile, offset in placement.offsets.items():
+        sizes[offset] = max(sizes.get(offset, 0), bytes_of(tile))
+    return dict([(offset, size) for offset, size in sizes.items() if size <= most_bytes + _GAP][:_MOST_SMALL_PLACES])
 
 
 def _tile_arguments(block: Block) -> list[Value]:
