@@ -275,3 +275,18 @@ def test_tritons_variables_set_defaults(monkeypatch):
     monkeypatch.setenv("TRITON_DEFAULT_FP_FUSION", "0")
     kernel = square.warmup(np.dtype(np.float32))
     assert "tf32" not in kernel.asm["tile"] and not kernel.metadata.enable_fp_fusion
+
+
+@on_host
+def test_a_kernel_may_take_any_number_of_arguments(target):
+    @tilewright.jit
+    def total(out, *terms, SCALE: tl.constexpr = 1):
+        result = 0
+        for term in terms:
+            result += term
+        tl.store(out, result * SCALE)
+
+    out = np.zeros(1, np.int32)
+    for terms in 3 * [(), (2,), (3, 4, 5)]:
+        total[lambda meta: (1 + len(meta["terms"]),)](out, *terms, SCALE=10)
+        assert out[0] == 10 * sum(terms)

@@ -263,7 +263,15 @@ def test_a_copy_is_a_kernel_of_its_own(duplicate):
         assert out[0] == result
 
 
-def test_an_array_is_no_key():
+def test_mistakes_in_decorating():
+    with pytest.raises(TypeError, match="put @jit below"):
+        tilewright.autotune(BLOCKS, [])(plain)
+    with pytest.raises(TypeError, match="must be a Config"):
+        tilewright.autotune([{"BLOCK": 8}], [])(increment)
+    with pytest.raises(LaunchError, match="no parameter oot"):
+        run(tilewright.autotune(BLOCKS, [], reset_to_zero=["oot"])(increment))
+    with pytest.raises(LaunchError, match=r"total\[grid\]"):
+        total(np.zeros(1))
     with pytest.raises(LaunchError, match="no arrays"):
         run(tilewright.autotune(BLOCKS, ["out"])(increment))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -30,6 +31,8 @@ _dynamic = functools.cache(Dynamic)  # interned, so that a key can hold its id
 def bind(function: KernelFunction, args: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
     """The value of every parameter, in order."""
     params, names = function.params, function.arg_names
+    if (rest := rest_position(function)) is not None and len(args) >= rest:
+        args = (*args[:rest], tuple(args[rest:]))
     if len(args) > len(params):
         raise LaunchError(f"{function.__name__} takes {len(params)} arguments, but {len(args)} were given")
     bound = dict(zip(names, args, strict=False))
@@ -44,6 +47,12 @@ def bind(function: KernelFunction, args: Sequence[Any], keywords: Mapping[str, A
             raise LaunchError(f"{function.__name__} was given no value for {', '.join(missing)}")
         bound[param.name] = keywords.get(param.name, param.default)
     return bound
+
+
+def rest_position(function: KernelFunction) -> int | None:
+    """Where a parameter such as `*rest` stands, if there is one."""
+    code = function._python.__code__
+    return code.co_argcount if code.co_flags & inspect.CO_VARARGS else None
 
 
 class Arguments:

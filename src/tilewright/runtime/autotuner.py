@@ -12,7 +12,7 @@ from typing import Any
 
 from tilewright.errors import LaunchError
 from tilewright.runtime.config import Config
-from tilewright.runtime.launchable import Wrapper
+from tilewright.runtime.launchable import Wrapper, parameter_names
 from tilewright.runtime.route import ASSIGNMENT, Route
 from tilewright.runtime.settings import is_on
 from tilewright.runtime.timing import do_bench
@@ -47,6 +47,8 @@ class Autotuner(Wrapper):
     ) -> None:
         super().__init__(fn, arg_names)
         self.configs = list(configs or [Config({})])
+        if strays := [config for config in self.configs if not hasattr(config, "all_kwargs")]:
+            raise TypeError(f"each of the configurations of {self.__name__} must be a Config, not {strays[0]!r}")
         self.keys = key
         self.cache: dict[Hashable, Config] = {}
         self.cache_results = cache_results
@@ -158,6 +160,8 @@ class Autotuner(Wrapper):
         """Before each trial, and with `reset_only` before the real launch. The user's hooks replace these two."""
         from tilewright.runtime.tuning.protection import snapshot, zero
 
+        if unknown := [name for name in (*self.reset_to_zero, *self.restore_value) if name not in self.arg_names]:
+            raise LaunchError(f"{self.__name__} has no parameter {unknown[0]} for its autotuner to reset or restore")
         zero(map(named.get, self.reset_to_zero))
         self._restore = None if reset_only else snapshot(map(named.get, self.restore_value))
 
@@ -189,6 +193,6 @@ def autotune(
     See docs/runtime.md for the other arguments, which are Triton's.
     """
     return lambda fn: Autotuner(
-        fn, fn.arg_names, configs, key, reset_to_zero, restore_value, pre_hook, post_hook, prune_configs_by,
+        fn, parameter_names(fn), configs, key, reset_to_zero, restore_value, pre_hook, post_hook, prune_configs_by,
         warmup, rep, use_cuda_graph, do_bench, cache_results,
     )  # fmt: skip

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tilewright.runtime.launchable import Wrapper
+from tilewright.runtime.launchable import Wrapper, parameter_names
 from tilewright.runtime.route import Route
 
 Rules = Mapping[str, Callable[[dict[str, Any]], Any]]
@@ -23,4 +23,4 @@ class Heuristics(Wrapper):
 
 def heuristics(values: Rules) -> Callable[[Any], Heuristics]:
     """Give parameters their values at each launch: each function takes a dictionary of the arguments by name."""
-    return lambda fn: Heuristics(fn, fn.arg_names, values)
+    return lambda fn: Heuristics(fn, parameter_names(fn), values)

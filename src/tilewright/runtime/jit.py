@@ -11,7 +11,7 @@ from tilewright.compiler.compilation import Compilation, compiler_lock
 from tilewright.errors import CompilationError, LaunchError, Location
 from tilewright.language.context import ACTIVE
 from tilewright.language.function import KernelFunction
-from tilewright.runtime.arguments import Arguments, bind, spec_key, spell
+from tilewright.runtime.arguments import Arguments, bind, rest_position, spec_key, spell
 from tilewright.runtime.arrays import Array
 from tilewright.runtime.compiled import CompiledKernel, is_deferring
 from tilewright.runtime.drivers import default_device, driver_for
@@ -89,7 +89,8 @@ class JITFunction(KernelFunction, Layer[T]):
         is_worth_planning = hasattr(kernel.program, "native_entry") and route.is_repeatable and not self.pre_run_hooks
         kernel.launch(sizes, values)
         devices = {value.device for value in values if type(value) is Array}  # pinned memory can make them two
-        if is_worth_planning and len(devices) <= 1 and not kernel.compilation.options.sanitize:
+        is_plain = len(devices) <= 1 and rest_position(self) is None and not kernel.compilation.options.sanitize
+        if is_worth_planning and is_plain:
             route.watch(vars(self), "pre_run_hooks")
             route.kernel._launcher_for(route, self, kernel.driver.facts).remember(route, kernel, bound | kwargs, values)
         return kernel

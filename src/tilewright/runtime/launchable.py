@@ -150,12 +150,23 @@ class Wrapper(Layer[Any]):
         launch = {"grid": grid, "warmup": True}
         return self.fn.run(*args, **launch, **self._complete(Route(self, args, kwargs), args, kwargs, launch))
 
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """As a call of the kernel inside, which only another kernel may make."""
+        return self.fn(*args, **kwargs)
+
     def _named(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         """The arguments by name."""
         return dict(zip(self.arg_names, args, strict=False), **kwargs)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.fn!r})"
+
+
+def parameter_names(kernel: Any) -> Sequence[str]:
+    """For a decorator, which may have been put in the wrong place."""
+    if not hasattr(kernel, "arg_names"):
+        raise TypeError(f"{kernel!r} is not a kernel: put @jit below @autotune and @heuristics")
+    return kernel.arg_names
 
 
 def layers(kernel: Any) -> list[Any]:
