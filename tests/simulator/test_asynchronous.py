@@ -152,6 +152,24 @@ def test_a_box_goes_there_and_back():
     assert_each_marked_line_is_needed(kernel(body, "sm_90"), *arguments)
 
 
+def test_tma_needs_a_fence_to_see_what_cp_async_brought():
+    body = """
+        cp.async.ca.shared.global [%mine], [%my_a], 4; cp.async.wait_all;
+        fence.proxy.async; // MissingFenceError
+        bar.sync 0; setp.eq.u32 %p0, %t, 0; @%p0 cp.async.bulk.global.shared::cta.bulk_group [%b], [%shared], 128;
+        cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"""
+    assert_array_equal(run(body, 32, "sm_90")[0], T[:32])
+    assert_each_marked_line_is_needed(kernel(body, "sm_90"), [zeros(32), zeros(32)], 1, 32, 128)
+
+
+def test_tma_needs_a_fence_to_write_over_a_store():
+    body = "st.shared.b32 [%mine], 7;\nfence.proxy.async; // MissingFenceError" + load_box(0, 0, 256)
+    source = zeros((8, 16), np.uint16)
+    arguments = [tensor_map(source, (16, 8)), 0], 1, 32, 16384, [source]
+    launch(kernel(body, "sm_90"), *arguments)
+    assert_each_marked_line_is_needed(kernel(body, "sm_90"), *arguments)
+
+
 @pytest.mark.parametrize(
     ("body", "error"),
     [

@@ -4,7 +4,7 @@ Every access takes the next *time* and belongs to an *agent*: a thread, or an as
 A *stamp* packs the two. A thread is ordered after a stamp when its clock for that agent has reached that time.
 
 A clock has planes. `GENERIC` is plain happens-before. The `FENCED` ones count only the paths that pass through a
-`fence.proxy.async` on their space, which TMA and `wgmma` need in order to see what ordinary stores wrote.
+`fence.proxy.async` on their space, which TMA and `wgmma` need in order to see what stores and `cp.async` wrote.
 """
 
 from collections.abc import Hashable
@@ -32,6 +32,7 @@ class Clocks:
         self._floor = np.zeros((planes, threads), np.int32)
         self._floor_stamps = np.full(threads, AGENT_MASK, np.int64)
         self._units: dict[Hashable, int] = {}
+        self.is_generic = np.ones(threads, bool)  # by agent: whether it works through the generic proxy
 
     @property
     def now(self) -> int:
@@ -42,12 +43,13 @@ class Clocks:
         self.sites.append(site)
         return (len(self.sites) - 1) << AGENT_BITS
 
-    def unit(self, key: Hashable, count: int = 1) -> int:
+    def unit(self, key: Hashable, count: int = 1, generic: bool = False) -> int:
         """The first of `count` agents that stand for an asynchronous unit."""
         if key not in self._units:
             self._units[key] = len(self._floor_stamps)
             self._seen, self._best, self._floor = (_extend(x, count, 0) for x in (self._seen, self._best, self._floor))
             self._floor_stamps = _extend(self._floor_stamps, count, AGENT_MASK)
+            self.is_generic = _extend(self.is_generic, count, generic)
         return self._units[key]
 
     def has_unit(self, key: Hashable) -> bool:

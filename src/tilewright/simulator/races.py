@@ -141,6 +141,8 @@ class RaceDetector:
             if log.in_use:
                 # Whatever comes after this write need only be checked against it.
                 self._require(access, "writes", cells, *log.meet(cells, cell, forget=True), log.verb)
+        if access.proxy:
+            self._require_fence(access, "writes", cells, earlier)
         shadow[cells] = stamps
         displaced = shadow.take(cells) != stamps
         if np.count_nonzero(displaced):
@@ -204,7 +206,7 @@ class RaceDetector:
         if self._strong_writes.in_use and not access.strong:
             self._require(access, "reads", cells, *self._strong_writes.meet(cells, self._cell), "writes")
         if access.proxy:
-            self._require_fence(access, cells, writers)
+            self._require_fence(access, "reads", cells, writers)
 
     def _check_overwrite(self, access: Access, cells: Array, earlier: Array, values: Array) -> None:
         """Unordered writes are harmless when they write the same value, unless one is asynchronous."""
@@ -246,16 +248,16 @@ class RaceDetector:
                 where = self._describe(access, verb, cells, int(positions[culprit]))
                 raise self._conflict(where, int(stamps[culprit]), did)
 
-    def _require_fence(self, access: Access, cells: Array, writers: Array) -> None:
-        unfenced = writers & AGENT_MASK < self._clocks.threads
+    def _require_fence(self, access: Access, verb: str, cells: Array, writers: Array) -> None:
+        unfenced = self._clocks.is_generic.take(writers & AGENT_MASK)
         if np.count_nonzero(unfenced):
             unfenced &= ~self._clocks.all_follow(access.threads, writers, FENCED[self._segment.space])
         if np.count_nonzero(unfenced):
             position = int(unfenced.argmax())
-            stamp = int(writers[position])
+            other = self._clocks.sites[writers[position] >> AGENT_BITS]
             raise MissingFenceError(
-                f"{self._describe(access, 'reads', cells, position)}, which thread {stamp & AGENT_MASK} wrote at "
-                f"{self._clocks.sites[stamp >> AGENT_BITS]}, with no fence.proxy.async ordered between the two"
+                f"{self._describe(access, verb, cells, position)}, which was written at {other}, "
+                "with no fence.proxy.async ordered between the two"
             )
 
     def _conflict(self, where: str, stamp: int, did: str) -> SimulationError:

@@ -267,6 +267,7 @@ def test_printing_and_assertions(upstream, capsys):
         (90, "wgmma.commit_group", UnfinishedCopyError),
         (90, "wgmma.fence", MissingFenceError),
         (90, "cp.async.wait_group", UnfinishedCopyError),
+        (90, "fence.proxy.async", MissingFenceError),
     ],
 )
 def test_a_gemm_with_a_synchronisation_removed_is_refused(upstream, rng, arch, opcode, error):

@@ -16,7 +16,7 @@ from ..types import PRED, U32, Array
 
 class CopyUnits:
     def __init__(self, block: Block) -> None:
-        self.first = block.clocks.unit("cp.async", block.width)
+        self.first = block.clocks.unit("cp.async", block.width, generic=True)
         self.groups = AsyncGroups(block.width)
         self.latest = np.zeros(block.width, np.int32)  # when each thread began its last copy
         self._clocks = block.clocks
