@@ -190,3 +190,18 @@ def test_no_producer_runs_ahead_of_a_store():
     a, b, c = numbers((3, 64, 16)), numbers((3, 16, 16), seed=1), numbers((64, 16), "f4")
     assert ptx_of(rewrites_its_input[(1,)](a, b, c, 3)).count(TMA_LOAD) == 1
     np.testing.assert_array_equal(c, (a.astype("f4") @ b.astype("f4")).sum(0))
+
+
+@tw.jit
+def two_layers(a, b, c, rounds):
+    total = tl.zeros((64, 16), tl.float32)
+    for i in range(rounds):
+        hidden = tl.dot(tl.load(a + i * 1024 + places(64, 16)), tl.load(b + i * 512 + places(16, 16))) % 4
+        total = tl.dot(hidden.to(tl.float16), tl.load(b + i * 512 + 256 + places(16, 16)), total)
+    tl.store(c + places(64, 16), total)
+
+
+def test_the_next_left_operand_leaves_the_one_in_flight_alone():
+    a, b, c = numbers((3, 64, 16)), numbers((3, 2, 16, 16), seed=1), numbers((64, 16), "f4")
+    ptx_of(two_layers[(1,)](a, b, c, 3))
+    np.testing.assert_array_equal(c, (np.fmod(a.astype("f4") @ b[:, 0], 4) @ b[:, 1]).sum(0))

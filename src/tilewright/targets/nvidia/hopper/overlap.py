@@ -63,9 +63,10 @@ class _Overlap:
         self.loans: dict[Value, list[_Loan]] = {}  # by the slot that was acquired
         self.awaited: set[Operation] = set()
         self.pinned: dict[Value, Operation] = {}
+        self._successors: dict[Value, Operation | None] = {}  # what makes a deferred multiply's next left operand
 
     def await_before_use(self, multiply: Operation) -> None:
-        users, anchor, later = set(multiply.result.users), multiply.next, 0
+        users, anchor, later = {*multiply.result.users, self._successors.get(multiply.result)}, multiply.next, 0
         while anchor and anchor not in users and not anchor.kind.is_terminator:
             later += anchor.kind is hopper.MULTIPLY
             anchor = anchor.next
@@ -157,6 +158,7 @@ class _Overlap:
             b.op(hopper.MULTIPLY, [left, right, total, exists, *read], [total.type], **multiply.attrs).result
             for b, exists in ((Builder(loop.latch, first.next, multiply.location), inside), (after, outside))
         ]
+        self._successors[late[0]] = cast
         for user, index in uses:
             user.set_operand(index, late[user.block not in loop])
         multiply.replace_with(late[0] if start is total else start)

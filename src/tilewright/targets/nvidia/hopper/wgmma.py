@@ -81,6 +81,7 @@ def _multiply(x: Expansion, op: Operation) -> None:
             else:
                 wanted = [corner ^ offset for offset in span(named[0][name] for name in instruction.a.registers)]
                 words = to_words(x, x.elements(a, layouts[0].threads, wanted), a.type.element)
+                _words_in_flight(x, op.result).extend(words)
                 sources[side] = f"{{{', '.join(code.name(word, 'r') for word in words)}}}"
         results = ", ".join(f"${piece * len(within) + k}" for k in range(len(within)))
         adds = "no" if starts_afresh and not step else "yes"
@@ -90,6 +91,10 @@ def _multiply(x: Expansion, op: Operation) -> None:
         lines += ["bra over;", "skipped:", _COMMIT, "over:"]
     made = code.emit(x, [*lines, "}"])
     x.define(op.result, dict(zip(indices, made, strict=True)))
+
+
+def _words_in_flight(x: Expansion, result: Value) -> list[Value]:
+    return x.remembered(("in flight", result), list)
 
 
 def _spelling(a: Type, b: Type, columns: int, depth: int, inner: tuple[int | None, int]) -> tuple[str, str]:
@@ -123,13 +128,15 @@ def _descriptor(x: Expansion, op: Operation, side: int, panels: Panels, buffer: 
 
 
 def _await(x: Expansion, op: Operation) -> None:
-    """The accumulators pass through it, so that nothing reads them sooner."""
+    """The accumulators pass through it, so that nothing reads them sooner. The left operand lives until it."""
     text = f"wgmma.wait_group.sync.aligned {op.attrs['pending']};"
     if not op.results:
         ptx(x.b, text)
         return
     layout = x.plan.work[op]
     code = _Assembly(x.scalars(op.operands[0], layout.threads, layout.indices), are_read=True)
+    for word in _words_in_flight(x, op.operands[0]):
+        code.name(word, "r")
     x.define(op.result, dict(zip(layout.indices, code.emit(x, [text]), strict=True)))
 
 
