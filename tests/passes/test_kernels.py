@@ -140,6 +140,23 @@ def test_a_sum_of_broadcast_products_is_a_dot(axis, reduction):
     assert ("= dot" in kernel.asm["optimized"]) == (reduction == "sum")
 
 
+@tilewright.jit
+def pick_line(x_ptr, out_ptr, i, AXIS: tl.constexpr, OTHER: tl.constexpr):
+    lines = tl.arange(0, 16)
+    x = tl.load(x_ptr + lines[:, None] * 16 + lines[None, :])
+    tl.store(out_ptr + lines, tl.sum(tl.where(tl.expand_dims(lines == i, 1 - AXIS), x, OTHER), AXIS))
+
+
+@pytest.mark.parametrize("target", ["cpu", "sim:sm_80"], indirect=True)
+@pytest.mark.parametrize(("axis", "other"), [(0, 0.0), (1, 0.0), (0, 1.0)])
+def test_a_sum_over_one_line_reads_that_line(target, axis, other):
+    x, out = np.arange(256, dtype=np.float32).reshape(16, 16), np.zeros(16, np.float32)
+    for i in (15, -1, 2**32 + 3) if target == "cpu" else (7,):
+        kernel = pick_line[(1,)](x, out, i, axis, other)
+        np.testing.assert_array_equal(out, np.where(np.expand_dims(np.arange(16) == i, 1 - axis), x, other).sum(axis))
+    assert ("= gather" in kernel.asm["optimized"]) == (other == 0)
+
+
 def test_on_the_cpu_only_a_swap_copies_tiles_at_the_join():
     kernel = parse_module("""
     func @f(%code: ptr<i32>, %out: ptr<f32>) {

@@ -165,7 +165,7 @@ def test_near_misses_are_refused_and_leave_nothing_behind(body, reason):
 def test_the_log_shows_the_seed_the_tree_and_the_verdict():
     _, (entry,) = vectorized(pairs("%a = mul %x0, %s : f16; %b = mul %x1, %s : f16"), GPU)
     assert str(entry).splitlines() == [
-        "<2 x f16> from inserts: accepted, it saves 1 instructions",
+        "<2 x f16> from inserts: accepted, it saves 1 instruction",
         "  mul [%a, %b]",
         "    shuffle [%x0, %x1]",
         "      vector [%x]",

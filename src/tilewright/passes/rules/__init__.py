@@ -10,7 +10,7 @@ from tilewright.ir.builder import Builder
 from tilewright.ir.graph import Operation
 from tilewright.ir.kinds import OpKind
 from tilewright.ir.values import Value
-from tilewright.passes.rules import arithmetic, logic, products, shapes
+from tilewright.passes.rules import arithmetic, logic, shapes, sums
 
 Rule = Callable[[Builder, Operation], Value | None]
 
@@ -19,7 +19,7 @@ _RULES: dict[OpKind, tuple[Rule, ...]] = {
         arithmetic.gather_constants,
         arithmetic.add_back,
         arithmetic.absorb_negation,
-        products.accumulate_in_dot,
+        sums.accumulate_in_dot,
     ),
     ops.SUB: (arithmetic.cancel_term, arithmetic.absorb_negation),
     ops.MUL: (arithmetic.gather_constants, arithmetic.absorb_negation),
@@ -38,7 +38,7 @@ _RULES: dict[OpKind, tuple[Rule, ...]] = {
     ops.RESHAPE: (shapes.move_splat, shapes.merge_with_same_kind, shapes.reshape_scalar, shapes.reshape_broadcast),
     ops.PERMUTE: (shapes.move_splat, shapes.merge_permutes, shapes.permute_unit_axes, shapes.permute_broadcast),
     ops.SLICE: (shapes.move_splat, shapes.slice_whole),
-    ops.REDUCE: (shapes.combine_one_element, products.sum_of_products),
+    ops.REDUCE: (shapes.combine_one_element, sums.sum_of_products, sums.sum_of_one_line),
     ops.SCAN: (shapes.combine_one_element,),
     ops.SHUFFLE: (shapes.shuffle_in_place,),
 }

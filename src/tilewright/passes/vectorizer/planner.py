@@ -100,14 +100,14 @@ class Planner:
         gain = self._pricer.gain(tree) if is_vector else 0
         if gain > to_beat:
             condition = ", where a run-time test of its addresses passes" * bool(tree.assumptions)
-            tree.accepted, tree.reason = True, f"it saves {gain:g} instructions{condition}"
+            tree.accepted, tree.reason = True, f"it saves {_instructions(gain)}{condition}"
             self._accept(tree)
         elif to_beat:
             tree.reason = "two vectors of half the width save more"
         elif not is_vector:
             tree.reason = tree.root.reason or "the lanes are one scalar"
         else:
-            tree.reason = f"it would cost {-gain:g} instructions more" if gain else "it would save nothing"
+            tree.reason = f"it would cost {_instructions(-gain)} more" if gain else "it would save nothing"
         self._grower.forget_refused()
         return tree.accepted
 
@@ -149,3 +149,7 @@ class Planner:
             self.memory.accept(tree.root)
         for slice in tree.slices:
             slice.is_accepted = True
+
+
+def _instructions(count: float) -> str:
+    return f"{count:g} instruction{'s' * (count != 1)}"
