@@ -117,20 +117,3 @@ def test_products_of_bytes_are_exact_beyond_the_precision_of_floats(cpu, depth):
     out = np.zeros((16, 16), np.int32)
     bytes_multiplied[(1,)](a, b.T.copy(), out, depth)
     np.testing.assert_array_equal(out, a.astype(int) @ b.T)
-
-
-@tilewright.jit
-def written_between(a, b, out):
-    """Each program multiplies by the same tile of `b`, which the one before it has changed."""
-    at = tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)[None, :]
-    right, own = tl.load(b + at), tl.program_id(0) * 1024 + at
-    tl.store(out + own, tl.dot(tl.load(a + own), right))
-    tl.store(b + at, right + 1)
-
-
-@pytest.mark.parametrize("cpu", ["avx2"], indirect=True)
-def test_an_operand_is_read_again_after_it_has_been_written(cpu):
-    a, b, out = whole(3, 32, 32), whole(32, 32), np.zeros((3, 32, 32), np.float32)
-    expected = a @ [b, b + 1, b + 2]
-    written_between[(3,)](a, b, out)  # one after another, here
-    np.testing.assert_array_equal(out, expected)

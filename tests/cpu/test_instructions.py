@@ -83,12 +83,12 @@ def test_exp_is_inline_and_packed(compiled, name):
     assert "expf" not in kernel.asm["asm"]
 
 
-def test_plain_x86_gets_packed_code_without_avx(compiled):
+def test_plain_x86_gets_packed_code_with_no_avx_and_no_library_calls(compiled):
     halves = np.zeros(1, np.float16)
     for kernel in (compiled("sse2", matmul, X, X, X, 1000, 32), compiled("sse2", softmax, halves, halves, 1000, 1024)):
         lines = list(itertools.chain(*blocks_of(kernel)))
         assert matching("^mulps", lines)
-        assert not matching("^v", lines)
+        assert not matching("^v|@PLT", lines)
 
 
 def test_the_code_does_not_grow_with_the_tile(compiled):
