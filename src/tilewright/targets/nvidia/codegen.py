@@ -25,6 +25,9 @@ _LIBDEVICE_CALL = re.compile(rf'^declare [^@\n]*@"({LIBDEVICE_PREFIX}\w+)"', re.
 def _target_machine(architecture: Architecture) -> Any:
     machine.initialize()
     llvm.set_option("tilewright", "--nvptx-short-ptr")  # shared addresses take one register
+    if llvm.llvm_version_info[0] == 22:
+        # Its straight-line strength reduction takes minutes over an unrolled chain of offsets. No CPU runs that pass.
+        llvm.set_option("tilewright", "--opt-disable=slsr")
     target = llvm.Target.from_triple(TRIPLE)
     return target.create_target_machine(cpu=architecture.ptx_target, features=f"+ptx{architecture.ptx_version}", opt=2)
 
