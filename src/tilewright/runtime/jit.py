@@ -18,7 +18,13 @@ from tilewright.runtime.drivers import default_device, driver_for
 from tilewright.runtime.grid import check_grid
 from tilewright.runtime.launchable import Layer, T
 from tilewright.runtime.route import Route
-from tilewright.runtime.settings import READABLE_OPTIONS, choose_options, current_settings
+from tilewright.runtime.settings import (
+    ENVIRONMENT,
+    ENVIRONMENT_KEYS,
+    READABLE_OPTIONS,
+    choose_options,
+    current_settings,
+)
 
 MOST_SPECIALIZATIONS = 512  # that one kernel keeps loaded
 
@@ -79,6 +85,7 @@ class JITFunction(KernelFunction, Layer[T]):
     def _follow(self, route: Route, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> CompiledKernel:
         for hook in self.pre_run_hooks:
             hook(*args, **kwargs)
+        route.watch(ENVIRONMENT, *ENVIRONMENT_KEYS)  # before it is obeyed, in case another thread changes it
         kernel, bound, values = self._select(args, kwargs)
         sizes = grid(bound | kwargs) if callable(grid) else grid
         try:

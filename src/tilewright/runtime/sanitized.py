@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import threading
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from tilewright.compiler.compilation import Compilation, location_from
 from tilewright.debug.sanitizer import table
 from tilewright.errors import KernelError
 from tilewright.runtime.arrays import HOST, Array, element_of
+from tilewright.runtime.cpu.program import CpuProgram
 from tilewright.runtime.grid import Grid
 
 if TYPE_CHECKING:
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
 
 MOST_CELLS = 1 << 30  # races are not looked for in arrays past this many elements in all
 _MOST_CELLS_KEPT = 1 << 28
+# Two stores at one instant can miss each other's tags. A launch this small loses little by running on one thread.
+_MOST_BYTES_IN_TURN = 1 << 20
 _ANYWHERE = range((1 << 63) - 1)
 
 
@@ -64,8 +68,11 @@ class SanitizedProgram:
             slots[table.slot(index, table.END)] = min(span.stop, _ANYWHERE.stop)
         count = self._place_cells(slots, arrays, spans) if self._is_on_host else 0
         cells, slots[table.FIRST_TAG] = _cells.take(count, math.prod(grid))
+        launch, size = self._program.launch, sum(spans[index].stop - spans[index].start for index in arrays)
+        if isinstance(self._program, CpuProgram) and size <= _MOST_BYTES_IN_TURN:
+            launch = functools.partial(self._program.launch, in_turn=True)
         with self._mirror(slots) as shared:
-            self._program.launch(grid, [*arguments, shared, _array(cells) if self._is_on_host else shared])
+            launch(grid, [*arguments, shared, _array(cells) if self._is_on_host else shared])
         if slots[table.CHECK]:
             raise self._error(slots.tolist(), grid, arrays)
 

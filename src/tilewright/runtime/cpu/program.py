@@ -49,9 +49,11 @@ class CpuProgram:
         self._is_cooperative = compilation.options.launch_cooperative_grid
         self._kernel.waits = self._is_cooperative or metadata["may_wait"]
 
-    def launch(self, grid: Grid, arguments: Sequence[Array | int | float]) -> None:
+    def launch(self, grid: Grid, arguments: Sequence[Array | int | float], in_turn: bool = False) -> None:
+        """With `in_turn`, the programs run one after another, unless they may wait for each other."""
         slots = struct.pack("3q", *grid) + pack_slots(self._parameter_types, arguments)
         threads = math.prod(grid) if self._is_cooperative else current_settings().threads
+        threads = 1 if in_turn and not self._kernel.waits else threads
         if threads > MOST_THREADS:
             raise LaunchError(f"a cooperative grid has {MOST_THREADS} programs at most on the CPU, not {threads}")
         fault = _Fault()

@@ -34,7 +34,7 @@ from tilewright.runtime.drivers import NativeEntry
 from tilewright.runtime.grid import check_grid
 from tilewright.runtime.native.build import fill, native_library
 from tilewright.runtime.route import CELL, ITEM, Route, Watch
-from tilewright.runtime.settings import ENVIRONMENT, ENVIRONMENT_KEYS, OPTION_NAMES, READABLE_OPTIONS, current_settings
+from tilewright.runtime.settings import OPTION_NAMES, READABLE_OPTIONS, current_settings
 from tilewright.runtime.slots import pack_slots
 from tilewright.targets.cpu.abi import FAULT_SLOTS, GRID_SLOTS
 
@@ -132,7 +132,6 @@ class Launcher:
             self._store(route.args, keywords, stage.watches, stage.named, struct.pack("P64x", id(rules)), rules)
             keywords |= stage.results
 
-        route.watch(ENVIRONMENT, *ENVIRONMENT_KEYS)
         route.watches += [(CELL if key is MISSING else ITEM, holder, key, value) for holder, key, value in bindings]
         slots = ctypes.create_string_buffer(
             bytes(8 * GRID_SLOTS) + pack_slots(kernel.compilation.parameter_types, values)
