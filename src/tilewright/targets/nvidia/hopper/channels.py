@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from tilewright.ir import ops
 from tilewright.ir.graph import Operation
 from tilewright.ir.kinds import OpKind
-from tilewright.ir.types import I32, PointerType
+from tilewright.ir.types import I1, I32, PointerType
 from tilewright.ir.values import Constant, Value
 from tilewright.targets.gpu.lanes.expansion import Expansion, Handler
 from tilewright.targets.gpu.lanes.memory import copy_slowly
@@ -109,7 +109,7 @@ class Channels:
 
         def by_leader() -> None:
             with x.aside():
-                b.choose(leads, by_engine)
+                b.choose(_elect(x), by_engine)
 
         b.choose(functools.reduce(b.and_, (box[0] for _, _, box in tiles)), by_leader, by_hand, likely=True)
 
@@ -121,6 +121,11 @@ def _slots(channel: Value) -> int:
 
 def _is_first_lane(x: Expansion) -> Value:
     return x.invariant("first lane", lambda: x.b.eq(x.b.and_(x.thread, WARP_SIZE - 1), 0))
+
+
+def _elect(x: Expansion) -> Value:
+    """One lane of the warp. ptxas knows that this is only one, and doesn't loop over the lanes to start a copy."""
+    return ptx(x.b, "elect.sync _|$0, 0xffffffff;", "=b", (), [I1])[0]
 
 
 def _address(x: Expansion, region: Region, offset: int) -> Value:
@@ -182,7 +187,7 @@ def _send(x: Expansion, op: Operation) -> None:
 
     def by_leader() -> None:
         with x.aside():
-            b.choose(b.eq(x.thread, 0), by_engine)
+            b.choose(b.and_(_elect(x), b.lt(x.thread, WARP_SIZE)), by_engine)
 
     layout = _any_layout(panels, x.schedule.thread_bits)
     b.choose(box[0], by_leader, lambda: copy_slowly(x, box[-2], box[-1], layout, region, outward=True), likely=True)
