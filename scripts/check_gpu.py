@@ -59,13 +59,16 @@ def main():
     logs.mkdir(parents=True, exist_ok=True)
     cache = tempfile.TemporaryDirectory()
     os.environ["TILEWRIGHT_CACHE_DIR"] = cache.name
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT / "src"), os.environ.get("PYTHONPATH")]))
+    os.environ["PYTHONPATH"] = os.pathsep.join(
+        filter(None, [str(ROOT / "src"), str(ROOT / "tests"), os.environ.get("PYTHONPATH")])
+    )
     is_hopper = torch.cuda.get_device_capability() == (9, 0)
 
-    workers = str(max(1, min(6, (os.cpu_count() or 1) // 3)))
-    tests = [sys.executable, "-m", "pytest", "-q", "-n", workers, "--tb=short", "-k", "cuda", "tests"]
+    pytest = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-n", str(max(1, min(4, (os.cpu_count() or 1) // 4)))]
+    tests = [*pytest, "-k", "cuda", "tests/kernels", "tests/nvidia/test_hardware.py"]
     check = [*BENCHMARK, "--check", "--dtype", "float32", "float16", "bfloat16"]
     steps = {"tests": (tests, {"TILEWRIGHT_HOPPER": "0"}), "workloads": (check, {})}
+    steps["lowering"] = [*pytest, "-p", "on_hardware", "tests/gpu"], {}
     if is_hopper:
         steps |= {"hopper-tests": (tests, {"TILEWRIGHT_HOPPER": "1"}), "hopper-workloads": ([*check, "--hopper"], {})}
     verdicts = run_stage(steps, LIMITS["checks"], logs)

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import mock_cuda
 import numpy as np
+import on_hardware
 import pytest
 from devices import TARGETS
 
@@ -17,6 +18,7 @@ from tilewright.compiler import cache
 from tilewright.errors import KernelError, LaunchError
 from tilewright.runtime import arrays, dlpack
 from tilewright.runtime.cuda import api
+from tilewright.runtime.cuda.simulated import SimulatedProgram
 from tilewright.runtime.drivers import driver_for
 from tilewright.runtime.jit import JITFunction
 
@@ -285,3 +287,12 @@ def test_tensor_maps_are_encoded_once_and_follow_the_arrays(plug, torch, python_
     launch(a, b, stride=0)  # no tensor map has this stride
     assert "cp.async.bulk.tensor" not in machine.launches[-1].ptx
     assert len(python_launches) == (2 if is_native else 7)
+
+
+def test_the_hardware_plugin_gives_a_test_the_gpus_results(gpu, kernel, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_TARGET", "sim:sm_80")
+    monkeypatch.setattr(SimulatedProgram, "launch", on_hardware.launch_twice)
+    monkeypatch.setattr(on_hardware, "simulate", lambda *launch: None)
+    x = np.arange(9, dtype=np.float32)
+    kernel[(1,)](x[1:], x[4:], 2.0, 3, BLOCK=64)
+    assert x.tolist() == [0, 1, 2, 3, 2, 4, 6, 7, 8] and len(gpu.launches) == 1

@@ -94,6 +94,8 @@ def _is_kernel(value: Any) -> bool:
 
 
 def _specs(function: KernelFunction, words: list[str], tuned: dict[str, Any]) -> dict[str, Spec]:
+    if bare := [word for word in words if not word.partition("=")[2]]:
+        raise TilewrightError(f"{bare[0]} needs a type or a value", hint=f"write NAME=, then {_ARGUMENT_HELP}")
     given = {name: text for name, _, text in (word.partition("=") for word in words)}
     if unknown := [name for name in given if name not in function.arg_names]:
         hint = f"it takes {', '.join(function.arg_names)}"

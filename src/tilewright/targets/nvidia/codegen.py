@@ -36,6 +36,7 @@ def data_layout(architecture: Architecture) -> str:
     return str(_target_machine(architecture).target_data)
 
 
+@functools.lru_cache(maxsize=16)
 def generate_ptx(text: str, architecture: Architecture) -> str:
     context = llvm.create_context()
     module = machine.parse(text, context)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import re
 import subprocess
 import tempfile
@@ -29,6 +30,7 @@ class Assembly(NamedTuple):
     warnings: list[str]
 
 
+@functools.lru_cache(maxsize=16)  # a retry, or a configuration with other stages, often gives the same text
 def assemble(ptx: str, architecture: Architecture, fuses: bool = True) -> Assembly:
     with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
         Path(folder, "kernel.ptx").write_text(ptx, encoding="utf-8")
