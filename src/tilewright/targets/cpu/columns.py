@@ -44,8 +44,7 @@ def emit_by_columns(frame: Frame, nest: Nest) -> None:
     def column(outer: tuple[Position, ...], at: Value) -> None:
         def take(row: Value, *state: Value) -> Chunks:
             chunk = chunk_at(*outer, row, at)
-            for load in nest.prefetches:
-                fetch_chunk(frame, frame.forecasts[load], chunk.coordinates, width)
+            fetch_chunk(frame, nest, chunk.coordinates, width)
             after = [
                 v for sink, own in zip(sinks, split_state(state, initial), strict=True) for v in sink.take(chunk, own)
             ]

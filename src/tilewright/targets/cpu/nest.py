@@ -164,8 +164,7 @@ class _NestEmitter:
         chunk = self._chunk((*row, at), width, runs)
         for access in self.masked:
             access.assume_full(chunk)
-        for load in self.nest.prefetches:
-            fetch_chunk(self.frame, self.frame.forecasts[load], chunk.coordinates, width)
+        fetch_chunk(self.frame, self.nest, chunk.coordinates, width)
         return self._body(chunk, runs, state)
 
     def _general(self, row: Row, runs: Mapping[Access, Run], width: int, at: Position, *state: Value) -> State:

@@ -18,11 +18,12 @@ from tilewright.targets.cpu.costs import power_of_two_in
 from tilewright.targets.cpu.evaluate import Evaluator, index_in
 from tilewright.targets.cpu.frame import Frame
 from tilewright.targets.cpu.scoped import Position, ScopedBuilder, position_value
-from tilewright.targets.cpu.steps import long_axes, mask_of, squeeze
+from tilewright.targets.cpu.steps import Nest, long_axes, mask_of, squeeze
 from tilewright.targets.cpu.survey import Surveyor, evaluate_polynomial
 from tilewright.targets.cpu.unit import CACHE_LINE
 
 _READ, _DATA, _FIRST_LEVEL, _SECOND_LEVEL = 0, 1, 3, 2  # as `llvm.prefetch` numbers them
+_LEAD_BYTES = 2048
 _MOST_IN_LOOP = 2  # prefetches of one tile for four steps of a dot
 
 
@@ -30,6 +31,7 @@ class Forecast(NamedTuple):
     """Where a load's next tile is expected."""
 
     start: Value
+    present: Value  # the start of the tile before it
     rows: Value  # those that are likely to be read
     row_step: Value  # in bytes
     shape: tuple[int, int]
@@ -48,16 +50,18 @@ def forecast(evaluator: Evaluator, load: Operation) -> Forecast:
     believed = b.select(b.eq(distance, last_distance), distance, believed)
     for slot, value in zip(slots, (address, distance, believed), strict=True):
         b.store(slot, value)
-    start = b.cast(b.add(address, believed), PointerType(U8))
+    start, present = (b.cast(number, PointerType(U8)) for number in (b.add(address, believed), address))
     *outer, columns = squeeze(pointer.type)
     if not outer:
-        return Forecast(start, position_value(1), position_value(0), (1, columns), size)
+        return Forecast(start, present, position_value(1), position_value(0), (1, columns), size)
     axis, addresses = long_axes(pointer.type)[0], frame.plan.addresses
     stride, surveyor = addresses.stride(pointer, axis), Surveyor(evaluator, 0, outer[0])
     assert stride is not None
     rows = surveyor.holds_until(stride.conditions, index)
     rows = b.min(rows, surveyor.true_span([(addresses.mask_bounds(mask_of(load), axis), index)]).end)
-    return Forecast(start, rows, b.mul(evaluate_polynomial(frame, stride.step), size), (outer[0], columns), size)
+    return Forecast(
+        start, present, rows, b.mul(evaluate_polynomial(frame, stride.step), size), (outer[0], columns), size
+    )
 
 
 def redirect(b: ScopedBuilder, tile: Forecast, condition: Value, start: Value) -> Forecast:
@@ -66,11 +70,23 @@ def redirect(b: ScopedBuilder, tile: Forecast, condition: Value, start: Value) -
     return tile._replace(start=b.select(condition, start, tile.start), row_step=row_step)
 
 
-def fetch_chunk(frame: Frame, next_tile: Forecast, coordinates: tuple[Position, ...], width: int) -> None:
-    """From a nest of the tile's own shape."""
-    b, size = frame.b, next_tile.element_bytes
-    start = b.element_address(_row(frame, next_tile, position_value(coordinates[0])), coordinates[-1:], (size,))
-    _fetch(frame, start, range(0, width * size, CACHE_LINE), _FIRST_LEVEL)
+def fetch_chunk(frame: Frame, nest: Nest, coordinates: tuple[Position, ...], width: int) -> None:
+    """A chunk's part in a nest's prefetches. For its own loads a nest stays just a few rows ahead."""
+    b = frame.b
+    for load in nest.prefetches:
+        tile, row = frame.forecasts[load], position_value(coordinates[0])
+        (rows, columns), size = tile.shape, tile.element_bytes
+        start = _row(frame, tile, row)
+        if load in nest.forecasts and (lead := -(-_LEAD_BYTES // (columns * size))) < rows:
+            ahead = b.add(row, lead)
+            start = b.select(
+                b.lt(ahead, rows),
+                _row(frame, tile._replace(start=tile.present), ahead),
+                _row(frame, tile, b.sub(ahead, rows)),
+            )
+        _fetch(
+            frame, b.element_address(start, coordinates[-1:], (size,)), range(0, width * size, CACHE_LINE), _FIRST_LEVEL
+        )
 
 
 class Shares:
