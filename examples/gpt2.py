@@ -2,8 +2,8 @@
 
     python examples/gpt2.py --prompt "The compiler" --new-tokens 32
 
-PyTorch only holds the arrays. Both sides compute in float32, keep keys and values between steps, and make logits for
-the last position alone.
+PyTorch and NumPy only hold the arrays. Both sides compute in float32, keep keys and values between steps, and make
+logits for the last position alone.
 """
 
 import argparse
@@ -57,7 +57,7 @@ def layer_norm(x, gain, bias, out, epsilon, WIDTH: tl.constexpr, BLOCK: tl.const
 @tw.jit
 def linear(
     x, panels, bias, out, n_rows, DEPTH: tl.constexpr, WIDTH: tl.constexpr, GELU: tl.constexpr, RESIDUAL: tl.constexpr,
-    BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr,
+    BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, STREAMS: tl.constexpr,
 ):  # fmt: skip
     rows = tl.program_id(1) * BM + tl.arange(0, BM)[:, None]
     columns = tl.program_id(0) * BN + tl.arange(0, BN)[None, :]
@@ -65,8 +65,10 @@ def linear(
     left = x + rows * DEPTH + steps[None, :]
     right = panels + tl.program_id(0) * DEPTH * BN + steps[:, None] * BN + tl.arange(0, BN)[None, :]
     total = tl.zeros((BM, BN), tl.float32)
-    for k in range(0, DEPTH, BK):
-        total = multiply_add(tl.load(left + k, rows < n_rows, 0.0), tl.load(right + k * BN), total)
+    for first in range(0, DEPTH // STREAMS, BK):
+        for stream in tl.static_range(STREAMS):
+            k = first + stream * (DEPTH // STREAMS)
+            total = multiply_add(tl.load(left + k, rows < n_rows, 0.0), tl.load(right + k * BN), total)
     total += tl.load(bias + columns, columns < WIDTH)
     if GELU:  # 0.5 * (1 + tanh(u)) is sigmoid(2 * u)
         total *= tl.sigmoid(1.5957691216057308 * (total + 0.044715 * total * total * total))
@@ -110,15 +112,16 @@ class Linear:
         """`weight` is (inputs, outputs). With `residual`, the result is added to what the output holds."""
         depth, width = weight.shape
         padded = torch.nn.functional.pad(weight, (0, -width % PANEL))
-        self.panels, self.bias = padded.reshape(depth, -1, PANEL).transpose(0, 1).contiguous(), bias
-        self.count = len(self.panels)
+        # A NumPy array, because NumPy asks Linux for huge pages, which are quicker to stream through.
+        self.panels, self.bias = padded.reshape(depth, -1, PANEL).transpose(0, 1).numpy().copy(), bias
         self.constants = depth, width, gelu, residual
-        self.step = min(depth & -depth, 256)
+        # BK and STREAMS. One row waits for memory, and a core fetches more at once from several places.
+        self.for_one_row, self.for_many = (4, 4), (min(depth & -depth, 256), 1)
 
     def __call__(self, x: torch.Tensor, out: torch.Tensor, n_rows: int) -> None:
         rows = min(tw.next_power_of_2(n_rows), 128)
-        grid = self.count, tw.cdiv(n_rows, rows)
-        linear[grid](x, self.panels, self.bias, out, n_rows, *self.constants, rows, PANEL, self.step)
+        grid, steps = (len(self.panels), tw.cdiv(n_rows, rows)), self.for_many if n_rows > 1 else self.for_one_row
+        linear[grid](x, self.panels, self.bias, out, n_rows, *self.constants, rows, PANEL, *steps)
 
 
 class LayerNorm:

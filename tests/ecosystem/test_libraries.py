@@ -13,15 +13,21 @@ def needs(*modules):
     return pytest.mark.skipif(not all(map(importlib.util.find_spec, modules)), reason=f"needs {' and '.join(modules)}")
 
 
-@needs("fla")
-@pytest.mark.parametrize(
-    ("name", "tolerance"),
-    [("cpu", 1e-5), ("sim:sm_80", 5e-3)],  # a GPU's dot rounds float32 to tf32, which has 10 bits
-)
-def test_linear_attention(name, tolerance):
+def check_linear_attention(target, *options):
     sizes = "--batch", 1, "--heads", 1, "--length", 70, "--features", 32
-    output, _ = command("run", "--target", name, HERE / "linear_attention.py", *sizes, "--tolerance", tolerance)
-    assert output.count("relative error") == 4
+    output, _ = command("run", "--target", target, HERE / "linear_attention.py", *sizes, *options)
+    return output.count("relative error")
+
+
+@needs("fla")
+def test_linear_attention_on_the_cpu():
+    assert check_linear_attention("cpu") == 4
+
+
+@needs("fla")
+def test_recurrent_linear_attention_on_the_simulator():
+    """The chunked forms take minutes to compile for a GPU: docs/ecosystem.md has their command."""
+    assert check_linear_attention("sim:sm_80", "recurrent_gla", "recurrent_delta") == 2
 
 
 @needs("liger_kernel", "transformers")

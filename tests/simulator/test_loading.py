@@ -5,6 +5,7 @@ import os
 import random
 import re
 import struct
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -97,6 +98,13 @@ def test_bad_launches(change, message):
 
 def test_an_empty_grid_runs_nothing():
     assert launch(kernel("trap;"), [0, 0], (4, 0)).global_sectors == 0
+
+
+def test_the_example_in_the_manual():
+    manual = (Path(__file__).parents[2] / "docs" / "simulator.md").read_text(encoding="utf-8")
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], names)
+    assert names["out"].sum() == 496
 
 
 FUZZED = """
