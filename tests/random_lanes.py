@@ -5,7 +5,7 @@ import random
 from tilewright.ir import ops
 from tilewright.ir.builder import Builder
 from tilewright.ir.graph import Function, Module
-from tilewright.ir.types import F16, F32, I32, I64, U8, PointerType, vector_of
+from tilewright.ir.types import F16, F32, I8, I32, I64, U8, PointerType, vector_of
 from tilewright.ir.values import Constant
 
 KINDS = (ops.ADD, ops.ADD, ops.SUB, ops.MUL, ops.DIV)
@@ -48,9 +48,13 @@ class _Generator:
         return lambda lane: b.addptr(pointer, b.add(base, start + step * order[lane]))
 
     def mask(self):
-        if self.chance(0.8):
+        if self.chance(0.7):
             return lambda lane: None
-        return lambda lane: self.builder.lt(self.builder.add(self.m, lane), self.n)
+        b, kind, scale = self.builder, self.random.choice(ops.COMPARISONS), self.random.choice((1, 3, 40, 50))
+        type = self.random.choice((I32, U8, I8))
+        index, limit = (b.mul(b.cast(value, type), scale) for value in (self.m, self.n))
+        start, side = self.random.choice((0, 3, 120)), self.random.choice((1, -1))
+        return lambda lane: b.binary(kind, *(b.add(index, start + lane), limit)[::side])
 
     def leaf(self):
         b, choice = self.builder, self.random.randrange(8)

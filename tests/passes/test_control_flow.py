@@ -8,6 +8,7 @@ from tilewright.passes.branches_to_selects import branches_to_selects
 from tilewright.passes.chain_ifs import chain_ifs
 from tilewright.passes.flatten_combiners import flatten_combiners
 from tilewright.passes.form_switches import form_switches
+from tilewright.passes.guards_to_masks import guards_to_masks
 from tilewright.passes.simplify_cfg import simplify_cfg
 
 
@@ -64,6 +65,19 @@ def test_a_small_branch_becomes_a_select():
 )
 def test_an_arm_with_memory_or_much_work_stays_a_branch(arm):
     check_unchanged(branches_to_selects, diamond("%c", arm))
+
+
+@pytest.mark.parametrize(("count", "tested", "branches"), [(4, "%k$", 0), (3, "%k$", 3), (4, "%old$", 4)])
+def test_a_run_of_bounds_checks_becomes_masks(count, tested, branches):
+    lane = (
+        "%k$ = add %x, i32 $ : i32; %at$ = addptr %p, %k$ : ptr<i32>; %old$ = load %p, i1 1, i32 0 : i32; "
+        f"%in$ = lt {tested}, %y : i1; branch %in$, ^do$, ^on$; ^do$:; %v$ = load %at$, %c, i32 9 : i32; "
+        "%w$ = mul %v$, i32 3 : i32; store %at$, %w$, i1 1; jump ^on$; ^on$:"
+    )
+    text = kernel("; ".join(lane.replace("$", str(number)) for number in range(count)))
+    module = run_passes(text, guards_to_masks, simplify_cfg)
+    assert kinds_in(module).count("branch") == branches
+    assert_same_behaviour(run_passes(text), module, [[np.ones(n, np.int32), 0, n, n % 2] for n in range(1, 6)])
 
 
 def test_a_combining_function_becomes_one_block():

@@ -270,12 +270,36 @@ def test_alternating_sums_and_differences():
     assert [text.count(word) for word in ("= sub", "<4 x f32> 3.0", "= shuffle", "store")] == [1, 2, 1, 1]
 
 
-def test_masked_accesses_join_only_where_the_target_has_them():
-    text = unrolled(f"{SQUARE}; %in$ = lt %j$, %limit : i1", offset="i64")
+def masked(test):
+    text = unrolled(f"{SQUARE}; %in$ = {test} : i1", offset="i64")
     for lane in range(4):
         text = text.replace(f"%r{lane}, i1 1", f"%r{lane}, %in{lane}")
-    assert vectorized(text, CPU)[0].count("store") == 1
-    assert "no masked store" in refusal(text, CpuCosts(NEON))
+    return text
+
+
+def test_masked_accesses_join_only_where_the_target_has_them():
+    assert vectorized(masked("lt %v$, f32 1.0"), CPU)[0].count("store") == 1
+    assert "no masked store" in refusal(masked("lt %v$, f32 1.0"), CpuCosts(NEON))
+
+
+def test_bounds_checks_are_made_once_and_the_edge_stays_scalar():
+    inputs = [[np.arange(1, 9, dtype="f"), np.zeros(min(8, limit + 1), "f"), 0, 1, limit] for limit in range(8)]
+    text, _ = vectorized(masked("lt %j$, %limit"), CpuCosts(NEON), inputs)
+    assert text.count("store") == 1 + 4 and text.count("<4 x i1> 1") == 2 and ": <4 x i1>" not in text
+
+
+def test_a_run_time_test_is_taken_away_if_its_trees_are_then_refused():
+    class Fickle(CpuCosts):
+        """Has no vector accesses once the test is in."""
+
+        def access(self, type, is_masked):
+            return 1 if len(module.kernel.blocks) == 1 and not tested else tested.append(True)
+
+    module, tested = parse_module(masked("lt %j$, %limit").replace("{disjoint = true}", "")), []
+    before = print_module(module)
+    vectorize(module.kernel, Fickle(AVX2))
+    verify(module)
+    assert tested and print_module(module) == before
 
 
 def test_the_switch():

@@ -14,6 +14,7 @@ from tilewright.passes.dead_code import dead_code, remove_unused_functions
 from tilewright.passes.drop_breakpoints import drop_breakpoints
 from tilewright.passes.flatten_combiners import flatten_combiners
 from tilewright.passes.form_switches import form_switches
+from tilewright.passes.guards_to_masks import guards_to_masks
 from tilewright.passes.hoist_invariants import hoist_invariants
 from tilewright.passes.remove_loops import remove_loops
 from tilewright.passes.runner import Pass, Runner
@@ -33,6 +34,7 @@ PASSES: tuple[Pass, ...] = (
     chain_ifs,
     simplify_cfg,
     form_switches,
+    guards_to_masks,
     branches_to_selects,
     simplify_cfg,
     use_ranges,
@@ -56,6 +58,7 @@ ORDERING: tuple[tuple[Pass, Pass, str], ...] = (
     (cse, form_switches, "every comparison must be of one value"),
     (form_switches, branches_to_selects, "the last cases of a chain would become selects"),
     (form_switches, simplify_cfg, "a repeated case becomes unreachable"),
+    (guards_to_masks, simplify_cfg, "the run must become one block"),
     (branches_to_selects, simplify_cfg, "joins are left with one predecessor"),
     (branches_to_selects, simplify, "selects of booleans become `and` and `or`"),
     (dead_code, remove_loops, "dead operations would keep a loop busy"),

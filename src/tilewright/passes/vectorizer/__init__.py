@@ -1,8 +1,8 @@
 """Rebuilds scalar code in lane IR as vector operations.
 
 From each seed, such as a vector assembled lane by lane or a run of adjacent stores, it walks operands backwards and
-groups one scalar per lane into a slice. Every tree of slices is planned, checked and priced before the function is
-touched, so one that is given up leaves nothing behind.
+groups one scalar per lane into a slice. Every tree of slices is planned, checked and priced before any vector is made,
+so one that is given up leaves nothing behind. Trees that need a run-time test get it first, and are planned again.
 
     %a = add %x0, %y0 : f16; %b = add %x1, %y1 : f16         %v = add %x, %y : <2 x f16>
     %v = insert (insert undef, %a, 0), %b, 1
@@ -13,6 +13,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from tilewright.ir import ops
+from tilewright.ir.edit import erase_unused
 from tilewright.ir.graph import Block, Function, Operation
 from tilewright.ir.match import made_by
 from tilewright.ir.values import literal
@@ -27,27 +28,29 @@ def vectorize(function: Function, costs: VectorCosts, runner: Runner | None = No
     if not any(map(_may_hold_seeds, function.blocks)):
         return
     # Most kernels on a CPU stop above, and don't pay for these imports.
-    from tilewright.passes.simplify_cfg import simplify_cfg
     from tilewright.passes.vectorizer.planner import Planner
     from tilewright.passes.vectorizer.rewrite import rewrite
     from tilewright.passes.vectorizer.versions import make_versions
 
     planner = Planner(function, costs)
     trees = planner.plan()
-    if versions := make_versions(trees, planner.schedule, planner.memory):
+    versions = make_versions(trees, planner.schedule, planner.memory)
+    is_stale = any(tree.assumptions for tree in trees)
+    while is_stale:
         planner = Planner(function, costs, versions)
         trees = planner.plan()
+        idle = [version for version in versions if not version.serves(trees)]
+        for version in idle:
+            version.undo()
+            versions.remove(version)
+        is_stale = bool(idle)
     if runner and runner.record:
         from tilewright.passes.vectorizer.log import entries
 
         for entry in entries(function, planner.trees):
             runner.note("vectorizer", entry)
     rewrite(planner.schedule, trees)
-    relied_on = {assumption for tree in trees for assumption in tree.assumptions}
-    if idle := [version for version in versions if relied_on.isdisjoint(version.assumptions)]:
-        for version in idle:
-            version.drop()
-        simplify_cfg(function)
+    erase_unused(mask for version in versions for mask in version.dropped_masks.values())
 
 
 def _may_hold_seeds(block: Block) -> bool:

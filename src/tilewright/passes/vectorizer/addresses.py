@@ -62,6 +62,14 @@ def wrapping_offsets(relatives: Sequence[Address]) -> list[tuple[Value, int]]:
     return risks
 
 
+def split_constant(value: Value) -> tuple[frozenset[tuple[Value, int]], int]:
+    """An integer as a sum of multiples of values, and a constant. In a `u8`, x + 255 counts as x - 1."""
+    terms: _Terms = {}
+    half = 1 << value.type.bits - 1
+    constant = (_split(value, 1, terms, _DEEPEST) + half) % (2 * half) - half
+    return frozenset(terms.items()), constant
+
+
 def _advanced(address: Address, amount: Value) -> Address:
     family, offset, narrow = address
     if (number := literal(amount)) is not None:
@@ -76,12 +84,10 @@ def _advanced(address: Address, amount: Value) -> Address:
         if value.type.bits == 64:
             family = family, value, scale
             continue
-        terms = {}
-        constant = wrap_integer(_split(value, 1, terms, _DEEPEST), value.type)
-        constant -= (constant >> value.type.bits - 1 == 1) << value.type.bits  # x + 0xFF is x - 1
-        family = family, value.type, frozenset(terms.items()), scale
+        symbolic, constant = split_constant(value)
+        family = family, value.type, symbolic, scale
         offset += scale * constant
-        narrow += (Narrow(value, constant, _alignment(terms, value.type.bits)),)
+        narrow += (Narrow(value, constant, _alignment(dict(symbolic), value.type.bits)),)
     return Address(family, wrap_integer(offset, I64), narrow)
 
 

@@ -10,7 +10,7 @@ from tilewright.ir import ops
 from tilewright.ir.graph import Operation
 from tilewright.ir.kinds import OpKind
 from tilewright.ir.match import is_movable, made_by
-from tilewright.ir.types import vector_of
+from tilewright.ir.types import I1, vector_of
 from tilewright.ir.values import Argument, Constant, Value, identity, literal
 from tilewright.passes.vectorizer.costs import VectorCosts
 from tilewright.passes.vectorizer.memory import Memory
@@ -197,6 +197,9 @@ class Grower:
     def _access(self, slice: Slice, form: Form, accesses: list[Operation]) -> None:
         columns = list(zip(*(op.all_operands[1:] for op in accesses), strict=True))
         is_masked = any(literal(mask) != 1 for mask in columns[form is Form.STORE])
+        if is_masked and self._memory.may_drop_masks(accesses):
+            slice.drops_masks, is_masked = True, False
+            columns[form is Form.STORE] = (Constant(I1, 1),) * len(accesses)
         if self._costs.access(slice.type, is_masked) is None:
             raise Refusal(f"the target has no {'masked ' * is_masked}{form.value} of {slice.type}")
         if form is Form.LOAD and self._schedule.depend_on_each_other(accesses):

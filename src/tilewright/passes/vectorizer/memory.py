@@ -11,8 +11,9 @@ from tilewright.ir.graph import Operation
 from tilewright.ir.kinds import Effect
 from tilewright.ir.match import is_movable
 from tilewright.passes.vectorizer.addresses import Address, Addresses, wrapping_offsets
+from tilewright.passes.vectorizer.masks import bounds_of, mask_index
 from tilewright.passes.vectorizer.schedule import Schedule
-from tilewright.passes.vectorizer.slices import Assumption, Form, Slice
+from tilewright.passes.vectorizer.slices import Assumption, Claim, Form, Slice
 
 Neighbours = dict[int, Operation]  # accesses of one kind, block and family of addresses, by offset
 
@@ -59,27 +60,39 @@ class Memory:
     def obstacle(self, access: Slice, root: Slice) -> str | None:
         """Why the lanes cannot be one access at the slice's slot. If they can, the slice gets its `assumptions`."""
         access.assumptions = []
-        if wrapping_offsets([self.address[op] for op in access.ops]) and not self._assume(access, access.ops, False):
+        if access.drops_masks:
+            self._assume(access, access.ops, Claim.UNMASKED)
+        if wrapping_offsets([self.address[op] for op in access.ops]) and not self._assume(
+            access, access.ops, Claim.UNWRAPPED
+        ):
             return "a narrow offset may wrap between the lanes"
         for op, other in self._crossings(access, root):
             is_unrelated = other in self.address and self.address[op].family != self.address[other].family
-            if self._conflict(op, other) and not (is_unrelated and self._assume(access, [op, other], True)):
+            if self._conflict(op, other) and not (is_unrelated and self._assume(access, [op, other], Claim.APART)):
                 place = f" at line {other.location.line}" if other.location else ""
                 return f"a {op.kind} would pass the {other.kind}{place}, which may touch the same memory"
         return None
 
     def testable_from(self, assumption: Assumption) -> int:
-        """The first slot of their block at which its addresses can be computed, or 0 if at any."""
+        """The first slot of their block at which it can be tested, or 0 if at any."""
         block = assumption.accesses[0].block
         if block and block.first not in self._known_from:
             for op in block.ops:
                 inputs = [self._known_from[value.op] for value in op.all_operands if value.op and value.block is block]
                 self._known_from[op] = max(inputs, default=0) if is_movable(op) else self._schedule.index[op] + 1
-        pointers = [access.all_operands[0] for access in assumption.accesses]
-        return max((self._known_from[each.op] for each in pointers if each.op and each.block is block), default=0)
+        of_masks = assumption.claim is Claim.UNMASKED
+        tested = [access.all_operands[mask_index(access) if of_masks else 0] for access in assumption.accesses]
+        return max((self._known_from[each.op] for each in tested if each.op and each.block is block), default=0)
 
-    def _assume(self, access: Slice, accesses: list[Operation], are_apart: bool) -> bool:
-        assumption = Assumption(tuple(sorted(accesses, key=self._schedule.index.__getitem__)), are_apart)
+    def may_drop_masks(self, accesses: list[Operation]) -> bool:
+        """Masked vector accesses are slow, where a machine has them at all, and bounds checks nearly always pass."""
+        if self._tested is not None or bounds_of(accesses) is None:
+            return False
+        first = min(self._schedule.index[op] for op in accesses)
+        return self.testable_from(Assumption(tuple(accesses), Claim.UNMASKED)) <= first
+
+    def _assume(self, access: Slice, accesses: list[Operation], claim: Claim) -> bool:
+        assumption = Assumption(tuple(sorted(accesses, key=self._schedule.index.__getitem__)), claim)
         access.assumptions.append(assumption)
         if self._tested is not None:
             return assumption in self._tested

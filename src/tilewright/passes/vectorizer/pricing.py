@@ -15,7 +15,7 @@ from tilewright.passes.vectorizer.slices import Form, Slice, Tree
 
 _SLOW = {ops.DIV: 4, ops.REM: 4, ops.MATH: 10}
 _ARGUMENT = 0.5  # a block argument holds a register, and is sometimes copied
-_TEST = 2  # of one family of addresses for wrapping, or of two for overlap
+_TEST = 2  # of one family of addresses for wrapping or for bounds, or of two for overlap
 
 
 class Pricer:
@@ -57,9 +57,9 @@ class Pricer:
         """The run-time tests that the tree needs, with how often each runs."""
         tests: dict[Hashable, int] = {}
         for slice in tree.slices:
-            for accesses, _ in slice.assumptions:
+            for accesses, claim in slice.assumptions:
                 families = frozenset(self._memory.address[op].family for op in accesses)
-                tests[accesses[0].block, families] = self._schedule.frequency(slice.slot)
+                tests[accesses[0].block, families, claim] = self._schedule.frequency(slice.slot)
         return tests
 
     def _own_costs(self, tree: Tree) -> dict[Slice, float]:

@@ -26,11 +26,17 @@ class Form(enum.Enum):
     PACK = "pack"  # of scalars that stay as they are
 
 
+class Claim(enum.Enum):
+    UNWRAPPED = "no narrow offset wraps among the accesses"
+    APART = "the two accesses do not overlap"
+    UNMASKED = "all the accesses' masks hold"
+
+
 class Assumption(NamedTuple):
-    """That no narrow offset wraps among the accesses, or that the two do not overlap. It takes a run-time test."""
+    """What only a run-time test can tell."""
 
     accesses: tuple[Operation, ...]
-    are_apart: bool
+    claim: Claim
 
 
 class Slice:
@@ -46,6 +52,7 @@ class Slice:
         self.kind: OpKind | None = None
         self.attrs: dict[str, Any] = {}
         self.picks: list[tuple[int, int]] = []  # of a shuffle: for each lane an operand, and a lane of that
+        self.drops_masks = False
         self.assumptions: list[Assumption] = []
         self.slot = 0
         self.is_accepted = False

@@ -1,7 +1,7 @@
 """Run-time checks for what vector accesses need and no analysis could prove.
 
-That is: that narrow offsets don't wrap between the lanes, and that accesses which change places don't overlap. The
-stretch of code that holds them gets a test in front, and a scalar copy that runs when the test fails.
+That is: that narrow offsets don't wrap between the lanes, that accesses which change places don't overlap, and that
+bounds checks pass. The stretch of code gets a test in front, and a scalar copy that runs when the test fails.
 """
 
 from __future__ import annotations
@@ -11,14 +11,15 @@ from typing import Any
 
 from tilewright.ir.builder import Builder
 from tilewright.ir.clone import clone_op
-from tilewright.ir.edit import erase_unused, replace_with_jump
+from tilewright.ir.edit import erase_unused
 from tilewright.ir.graph import Block, Operation
 from tilewright.ir.types import I1, U64, integer_range
 from tilewright.ir.values import Constant, Value
 from tilewright.passes.vectorizer.addresses import Address, wrapping_offsets
+from tilewright.passes.vectorizer.masks import Bounds, bounds_of, mask_index
 from tilewright.passes.vectorizer.memory import Memory
 from tilewright.passes.vectorizer.schedule import Schedule
-from tilewright.passes.vectorizer.slices import Assumption, Slice, Tree
+from tilewright.passes.vectorizer.slices import Assumption, Claim, Slice, Tree
 
 
 class Version:
@@ -29,16 +30,34 @@ class Version:
         self.end = end
         self.assumptions: list[Assumption] = []
         self.branch: Operation | None = None
+        self.dropped_masks: dict[Operation, Value] = {}
 
     @property
     def fallback(self) -> Block:
         assert self.branch is not None
         return self.branch.successors[1]
 
-    def drop(self) -> None:
-        """Nothing relies on the test after all."""
-        assert self.branch is not None
-        replace_with_jump(self.branch, self.branch.successors[0])
+    def serves(self, trees: Sequence[Tree]) -> bool:
+        tested = set(self.assumptions)
+        slices = [slice for tree in trees for slice in tree.slices]
+        return any(tested.intersection(each.assumptions) or self.dropped_masks.keys() & each.ops for each in slices)
+
+    def undo(self) -> None:
+        """Put the code back as it was."""
+        branch = self.branch
+        assert branch is not None and branch.block is not None
+        head, (holds,), (fast, slow) = branch.block, branch.operands, branch.successors
+        (join,) = fast.successors
+        for access, mask in self.dropped_masks.items():
+            access.set_operand(mask_index(access), mask)
+        for argument, value in zip(join.arguments, fast.terminator.operands, strict=True):
+            argument.replace_all_uses_with(value)
+        branch.erase()
+        for op in fast.ops[:-1] + join.ops:
+            op.detach()
+            head.insert(op)
+        head.function.remove_blocks([fast, slow, join])
+        erase_unused([holds])
 
 
 def make_versions(trees: Sequence[Tree], schedule: Schedule, memory: Memory) -> list[Version]:
@@ -82,6 +101,9 @@ def _duplicate(version: Version, region: list[Operation], address: dict[Operatio
     copies: dict[Any, Any] = {}
     for op in region:
         slow.insert(clone_op(op, copies))
+    for access in (op for accesses, claim in version.assumptions if claim is Claim.UNMASKED for op in accesses):
+        version.dropped_masks.setdefault(access, access.all_operands[mask_index(access)])
+        access.set_operand(mask_index(access), Constant(I1, 1))
     escaping = []
     for result in (result for op in region for result in op.results):
         if outside := [(user, index) for user, index in result.uses if user.block is not fast]:
@@ -105,10 +127,14 @@ class _Test:
     def build(self, assumptions: list[Assumption]) -> Value:
         families: dict[Hashable, list[Operation]] = {}
         pairs: dict[Hashable, list[Assumption]] = {}
+        bounds: dict[Bounds | None, None] = {}
         for assumption in assumptions:
+            if assumption.claim is Claim.UNMASKED:
+                bounds[bounds_of(assumption.accesses)] = None
+                continue
             for op in assumption.accesses:
                 families.setdefault(self._address[op].family, []).append(op)
-            if assumption.are_apart:
+            if assumption.claim is Claim.APART:
                 pairs.setdefault(frozenset(self._address[op].family for op in assumption.accesses), []).append(
                     assumption
                 )
@@ -121,7 +147,12 @@ class _Test:
                 holds = builder.and_(holds, fits)
         for group in pairs.values():
             holds = builder.and_(holds, self._apart([assumption.accesses for assumption in group]))
-        erase_unused(self._copies.values())
+        for masks, indices in filter(None, bounds):
+            for mask in masks:
+                holds = builder.and_(holds, self._early(mask))
+            if indices:
+                holds = builder.and_(holds, builder.le(*map(self._early, indices)))
+        erase_unused(copy for copy in self._copies.values() if copy is not holds)
         return holds
 
     def _apart(self, pairs: list[tuple[Operation, ...]]) -> Value:
