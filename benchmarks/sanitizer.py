@@ -20,7 +20,7 @@ def seconds(work, config, sanitize):
 def main():
     for name in sys.argv[1:] or workloads.ALL:
         work = Case(name).workload()
-        config = min(work.configs, key=lambda config: seconds(work, config, False))  # noqa: B023
+        config = min(work.configs, key=lambda config: seconds(work, config, False))
         rounds = [(seconds(work, config, False), seconds(work, config, True)) for _ in range(ROUNDS)]
         plain, checked = map(min, zip(*rounds, strict=True))
         print(f"{name:16}{plain * 1e3:8.2f} ms{checked * 1e3:8.2f} ms{checked / plain:6.2f}x", flush=True)

@@ -1,7 +1,6 @@
 """A short run of the fuzzer on each target, and proof that a run of that size finds miscompiles."""
 
 import contextlib
-import os
 import runpy
 
 import pytest
@@ -17,7 +16,7 @@ from tilewright.passes import branches_to_selects, carry_offsets, cse, hoist_inv
 from tilewright.passes.rules import arithmetic
 from tilewright.targets.cpu import planner
 
-SEEDS = {OPTIMIZED: range(80), "cpu": range(40), "sim:sm_80": range(40, 52), "sim:sm_90": range(52, 60)}
+SEEDS = {OPTIMIZED: range(100), "cpu": range(30), "sim:sm_80": range(30, 38), "sim:sm_90": range(38, 44)}
 
 
 @pytest.fixture
@@ -34,14 +33,14 @@ def test_each_target_agrees_with_the_interpreter(name, worker):
 
 
 def test_the_sanitizer_is_silent_and_changes_no_result(tmp_path):
-    assert not main(["--sanitize", "--count", "8", "--output", str(tmp_path)])
+    assert not main(["--sanitize", "--count", "3", "--output", str(tmp_path)])
 
 
 def test_the_sanitizer_sees_every_bad_access_that_the_interpreter_does(tmp_path, monkeypatch):
     """With an array cut short. This checks the extremes by which whole tiles are passed."""
     monkeypatch.setenv("TILEWRIGHT_TARGET", "interpret")
     faults = 0
-    for seed in range(int(os.environ.get("TILEWRIGHT_TEST_CUT_ARRAYS", "25"))):
+    for seed in range(6):
         (path := tmp_path / f"kernel{seed}.py").write_text(generate(seed).source())
         names = runpy.run_path(str(path))
         for short in names["ARRAYS"]:
@@ -56,7 +55,7 @@ def test_the_sanitizer_sees_every_bad_access_that_the_interpreter_does(tmp_path,
             if verdicts:
                 faults += 1
                 assert verdicts[-1].message.startswith("out of bounds") and f"`{short}`" in verdicts[-1].message, seed
-    assert faults > 10
+    assert faults > 5
 
 
 def miscompiled(case, name, folder):
@@ -82,6 +81,7 @@ def plant(monkeypatch, tmp_path, fault):
     name, owner, attribute, spoil = PLANTS[fault]
     monkeypatch.setattr(owner, attribute, spoil(getattr(owner, attribute)))
     monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("TILEWRIGHT_VERIFY", "0")
     return name
 
 

@@ -56,6 +56,7 @@ def store_repeatedly(state: State) -> None:
 def update_in_place(state: State) -> None:
     """A load, a store that probably overwrites what it read, and perhaps the same load again."""
     dtype, shape = state.dtype(), state.shape()
+    shape = (state.pick(48, 64, 256),) if state.chance(0.3) else shape  # longer than any chunk of a loop
     source, address, offsets = pointers(state, dtype, shape, "work")
     loaded = Expression(f"tl.load({address}{offsets.mask_argument}).to({dtype})", (), dtype, shape, source.bound)
     variable = state.declare(loaded)

@@ -202,9 +202,10 @@ def _near_identity(state: State, dtype: Dtype, shape: Shape, depth: int) -> Expr
     if dtype.kind == "fp8":
         return None
     x, y = (expression(state, dtype, shape, depth - 1) for _ in range(2))
-    if state.chance(0.25):
+    if state.chance(0.35):
         middle = state.pick(*(other for other in DTYPES if other.kind != "fp8"))
-        return cast(cast(x, middle), dtype)
+        spread = x.wrap("({0} * 101 - 7)", bound=WILD) if dtype.is_integer else x
+        return cast(cast(spread, middle), dtype)
     if state.chance(0.3):
         again = state.pick("{2}", "~{2}")
         form = state.pick(

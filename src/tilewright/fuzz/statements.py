@@ -27,7 +27,7 @@ _PROGRAM_NUMBER = "tl.program_id(0) + tl.num_programs(0) * (tl.program_id(1) + t
 
 def generate(seed: int) -> Case:
     state = State(seed)
-    state.weighted({_define: 3, masked_row: 1})(state)
+    state.weighted({_define: 6, masked_row: 2, update_in_place: 1})(state)
     _fill(state, state.pick(0, 0, 1, 1, 1, 1, 2, 2, 3, 5))
     arrays, moves = state.arrays()
     first = Statement(f"pid = {_PROGRAM_NUMBER if len(state.grid) > 1 else 'tl.program_id(0)'}")
@@ -156,6 +156,8 @@ def _loop(state: State) -> None:
         heading = f"{name} = 0\nwhile {name} < ({{0}} & 3):\n    {name} += 1"
         heading = heading if way == "while" else f"for {name} in range({{0}} & 3):"
     with state.nested(None if way == "unrolled" else max(trips, 1)) as scope:
+        if state.chance(0.3):  # before the counter is in scope, so that its addresses are the same on every trip
+            update_in_place(state)
         if way == "unrolled":
             scope.trips, scope.in_loop = scope.trips * trips, False
         else:
@@ -176,8 +178,8 @@ _SIMPLE: dict[_Form, float] = {
     store_block: 0.4, store_repeatedly: 0.3,
 }  # fmt: skip
 _COMPOUND: dict[_Form, float] = {
-    _if: 2.5,
-    _loop: 4.5,
+    _if: 4,
+    _loop: 9,
     _dispatch: 0.3,
     matmul_loop: 1.2,
     attention_loop: 0.5,

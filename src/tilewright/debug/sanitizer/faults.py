@@ -19,6 +19,8 @@ PENDING_CHECK = OpKind("sanitizer.check", 1, 0, anything, Effect.ORDER)
 
 MASK_POSITIONS = {ops.LOAD: 1, ops.STORE: 2, ops.ATOMIC: 2, ops.CAS: 3}
 
+_NONE = integer_range(I64)[1]
+
 Check = dict[str, Any]  # `kind`, `access` and `location`, as JSON can hold them
 
 
@@ -55,21 +57,26 @@ class Faults:
         self.checks.append({"kind": kind, "access": op.kind.name, "location": op.location})
         number = len(self.checks)
 
+        def least(chosen: Value, detail: Value) -> Value:
+            if not detail.type.shape:
+                return builder.cast(detail, I64)
+            return self.fold(builder, ops.MIN, builder.select(chosen, builder.cast(detail, I64), _NONE))
+
+        # One pass over a tile both tests it and finds the element.
+        picked = [least(bad, key) for key in details[:1]]
+        fails = builder.ne(picked[0], _NONE) if picked and bad.type.shape else self.any(builder, bad)
+
         def report() -> None:
-            picked, chosen = [], bad
-            for detail in details:
-                wide = builder.cast(detail, I64)
-                if wide.type.shape:
-                    least = self.fold(builder, ops.MIN, builder.select(chosen, wide, integer_range(I64)[1]))
-                    chosen, wide = builder.and_(chosen, builder.eq(wide, builder.splat(least, wide.type))), least
-                picked.append(wide)
+            for detail in details[1:]:
+                key = builder.cast(details[0], I64)
+                picked.append(least(builder.and_(bad, builder.eq(key, builder.splat(picked[0], key.type))), detail))
             claim = self._slot(builder, table.CHECK), Constant(I64, 0), Constant(I64, number), Constant(I1, 1)
             is_first = builder.eq(builder.value(ops.CAS, claim, I64, sem="relaxed", scope="gpu"), 0)
             ids = [builder.cast(builder.value(ops.PROGRAM_ID, (), I32, axis=axis), I64) for axis in range(3)]
             for slot, value in enumerate([*ids, *picked], table.PROGRAM):
                 builder.store(self._slot(builder, slot), value, is_first)
 
-        _return_if(builder, self.any(builder, bad), report)
+        _return_if(builder, fails, report)
 
     def stop_if_another_failed(self, builder: Builder) -> None:
         operands = self._slot(builder, table.CHECK), Constant(I64, 0), Constant(I1, 1)

@@ -21,6 +21,7 @@ from tilewright.ir.builder import Builder
 from tilewright.ir.cfg import walk_ops
 from tilewright.ir.graph import Module, Operation
 from tilewright.ir.loops import Loops
+from tilewright.ir.match import scalar_of
 from tilewright.ir.types import F64, I1, I32, I64
 from tilewright.ir.values import Constant, Value
 from tilewright.passes.cse import cse
@@ -46,7 +47,7 @@ class _Checker:
         self._accesses = list(walk_ops(kernel, *MASK_POSITIONS))
         self._divisions = list(walk_ops(kernel, PENDING_CHECK))
         self._shortcuts: dict[Operation, Operation] = {}  # each holds whether the access is sure to be good
-        self._shadows = Shadows(kernel, [access.operands[0] for access in self._accesses])
+        self._shadows = self._new_shadows()
         self.faults = Faults(module)
 
     def bound_tiles(self) -> None:
@@ -62,15 +63,19 @@ class _Checker:
                 self._shortcuts[access] = b.op(PENDING_CHECK, (extremes.all_hold(),))
         hoist_invariants(self._kernel)
         cse(self._kernel)
+        self._accesses = [access for access in self._accesses if access.block]
+        self._shadows = self._new_shadows()  # `cse` has replaced some of the old ones
+
+    def _new_shadows(self) -> Shadows:
+        return Shadows(self._kernel, [access.operands[0] for access in self._accesses])
 
     def add_checks(self, finds_races: bool) -> None:
         kernel, faults, loops = self._kernel, self.faults, Loops(self._kernel)
-        accesses = [access for access in self._accesses if access.block]
-        waits = [op for op in accesses if is_poll(op) and _may_spin(op, loops)]
+        waits = [op for op in self._accesses if is_poll(op) and _may_spin(op, loops)]
         stores = unsynchronized_stores(kernel)
         for pending in self._divisions:
             faults.stop_if(Builder.before(pending), pending.operands[0], "division", pending)
-        for access in accesses:
+        for access in self._accesses:
             if self._shadows.only_origin(access.operands[0]) != table.UNKNOWN:
                 self._check_access(access)
         for wait in waits:  # a program that failed will never release its lock
@@ -91,6 +96,7 @@ class _Checker:
             start, last = self._bounds(b, pointer, origin)
             is_known = b.ne(origin, table.UNKNOWN)
             is_bad = b.or_(b.ne(exact, actual), b.or_(b.lt(exact, start), b.gt(exact, last)))
+            origin = scalar_of(origin) if isinstance(origin, Constant) else origin
             size = Constant(I64, pointer.type.pointee.element_bytes)
             self.faults.stop_if(
                 b, b.and_(mask, b.and_(is_known, is_bad)), "address", access, exact, origin, actual, size
