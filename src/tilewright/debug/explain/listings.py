@@ -80,7 +80,8 @@ def _assembly(text: str) -> Iterator[Line]:
         if match := _ASSEMBLY_PLACE.match(line):
             current = (files.get(match[1], ""), int(match[2])) if int(match[2]) else None
         elif match := _SASS_PLACE.match(line):
-            current = _unquoted(match[1]), int(match[2])
+            # ptxas takes the backslash of a name's last escape for a folder's end.
+            current = _unquoted(re.sub(r"(\\[23]\d\d)/(2\d\d)", r"\1\\\2", match[1])), int(match[2])
         elif line.strip() and not re.match(r"\s*(\.file|\.cfi_|// (begin|end) inline|\$L__tmp|\.Ltmp)", line):
             yield Line(re.sub(r" {4,}", "  ", line.expandtabs(2)).rstrip(), current)
 
