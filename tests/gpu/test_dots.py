@@ -59,6 +59,11 @@ def test_exact_wide_and_small_dots_use_plain_arithmetic(dtype, total, shape):
     assert "mma" not in multiply(dtype, total, shape, precision="ieee").ptx
 
 
+@pytest.mark.parametrize(("dtype", "flipped"), [("f4", False), ("f8", True)])
+def test_many_multiply_adds_become_a_loop(dtype, flipped):
+    assert multiply(dtype, dtype, (32, 32, 128), flipped, "ieee", num_warps=2).ptx.count("fma.") == 512
+
+
 @pytest.mark.parametrize("seed", [None, 1])
 def test_sizes_that_are_no_powers_of_two(seed):
     multiply("f2", "f4", (24, 12, 40), seed=seed, num_warps=2)

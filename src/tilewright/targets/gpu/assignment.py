@@ -17,7 +17,7 @@ from tilewright.ir import ops
 from tilewright.ir.cfg import walk_ops
 from tilewright.ir.graph import Function, Operation
 from tilewright.ir.loops import Loops
-from tilewright.ir.values import Value
+from tilewright.ir.values import Argument, Value
 from tilewright.targets.gpu import ops as gpu
 from tilewright.targets.gpu.coalescing import ACCESSES, Access, describe_access
 from tilewright.targets.gpu.derived import Derived
@@ -105,15 +105,15 @@ class Assignment:
     def _form_groups(self) -> None:
         for op in self.ops:
             if op.kind is ops.JUMP:
-                pairs: list[tuple[Node, Value]] = list(zip(op.successors[0].arguments, op.operands, strict=True))
+                pairs = zip(op.successors[0].arguments, op.operands, strict=True)
+                ties: list[tuple[Node, Value]] = [(argument, tile) for argument, tile in pairs if tile.type.shape]
             else:
-                pairs = [(op, value) for value in self._tied_to(op)]
-            for node in (op, *op.results, *(node for node, _ in pairs)):
-                if (isinstance(node, Value) and node.type.shape) or (node is op and op.kind is not ops.JUMP):
-                    self._find(node)
-            for node, value in pairs:
+                ties = [(op, value) for value in self._tied_to(op)]
+                ties += [(result, result) for result in op.results if result.type.shape]
+            for node, value in ties:
+                root = self._find(node)
                 if self.derived.is_held(value):
-                    self._parents[self._find(value)] = self._find(node)
+                    self._parents[self._find(value)] = root
         for node in list(self._parents):
             self._members.setdefault(self._find(node), []).append(node)
 
@@ -235,11 +235,10 @@ class Assignment:
                         self._suggest(operand, layout)
 
     def _spread_back(self, value: Value, layout: Layout) -> None:
-        if value.op is None:
-            assert value.block is not None
+        if isinstance(value, Argument):
             for jump in value.block.incoming:
-                self._suggest(jump.operands[value.block.arguments.index(value)], layout)  # type: ignore[arg-type]
-        elif value.op.kind in (ops.PERMUTE, ops.SLICE) and (view := bit_view(value.op)):
+                self._suggest(jump.operands[value.index], layout)
+        elif value.op and value.op.kind in (ops.PERMUTE, ops.SLICE) and (view := bit_view(value.op)):
             self._offer(value.op, layout.mapped(view.sources, value.op.operands[0].type.size))
 
     def _settle(self) -> None:

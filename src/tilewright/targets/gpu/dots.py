@@ -15,14 +15,12 @@ from tilewright.ir import ops
 from tilewright.ir.builder import Builder
 from tilewright.ir.graph import Function, Operation
 from tilewright.ir.match import made_by
-from tilewright.ir.types import F16, F32, I32, Type
-from tilewright.ir.values import Constant, Value
+from tilewright.ir.types import F16, F32, Type
+from tilewright.ir.values import Value
 from tilewright.targets.gpu import ops as gpu
 from tilewright.targets.gpu.coalescing import describe_access
 from tilewright.targets.gpu.layout import Layout, inverse
 from tilewright.targets.gpu.machine import WIDEST_ACCESS, Fragment, Machine, MatrixInstruction
-
-_TF32_BITS = -1 << 13  # those of an f32 that tf32 keeps
 
 
 class DotPlan(NamedTuple):
@@ -38,23 +36,10 @@ def legalize_dots(function: Function, machine: Machine) -> None:
             total = b.cast(total, F32)
         if left.type.is_float and left.type.bits == 8 and not instruction_for(op, machine):
             left, right = b.cast(left, F16), b.cast(right, F16)
-        if op.attrs.get("precision") == "tf32x3" and instruction_for(op, machine) and left.type.element is F32:
-            op.replace_with(_in_three_parts(b, left, right, total))
-        elif [left, right, total] != op.operands:
+        if [left, right, total] != op.operands:
             op.replace_with(
                 b.cast(b.value(ops.DOT, (left, right, total), total.type, **op.attrs), op.result.type.element)
             )
-
-
-def _in_three_parts(b: Builder, left: Value, right: Value, total: Value) -> Value:
-    """Each operand is a tf32 and a remainder. An infinity has no remainder, and is left to the product of the tf32s."""
-
-    def product(x: Value, y: Value, addend: Value) -> Value:
-        return b.value(ops.DOT, (x, y, addend), total.type, precision="tf32")
-
-    x, y = (b.bitcast(b.and_(b.bitcast(whole, I32), _TF32_BITS), F32) for whole in (left, right))
-    small = product(x, b.sub(right, y), product(b.sub(left, x), y, Constant(total.type, 0)))
-    return product(left, right, b.add(b.select(b.eq(small, small), small, 0), total))
 
 
 def instruction_for(op: Operation, machine: Machine) -> MatrixInstruction | None:

@@ -84,7 +84,7 @@ class Lookahead:
         needed = set(_sources(loop, [counter, *values]))
         self.arguments = [counter, *(each for each in loop.header.arguments if each in needed and each is not counter)]
         self._ops = [op for op in loop.ops() if op in needed]
-        places = [loop.header.arguments.index(argument) for argument in self.arguments]  # type: ignore[arg-type]
+        places = [argument.index for argument in self.arguments if isinstance(argument, Argument)]
         self.initial = [loop.preheader.terminator.operands[index] for index in places]
         self._next = [loop.latch.terminator.operands[index] for index in places]
 

@@ -11,7 +11,7 @@ the tile is read. One barrier a round both publishes the slot that has landed an
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from tilewright.analysis.aliasing import Aliases
 from tilewright.analysis.alignment import Alignment
@@ -133,14 +133,20 @@ def replace_load(load: Operation, ring: Value, slot: Value, *tokens: Value) -> N
         tile = b.op(gpu.SHARED_LOAD, (ring, slot), (load.result.type,), hidden=tokens).result
         return tile if is_zero else b.select(mask, tile, other)
 
-    def serve(value: Value, make: Callable[[Builder], Value]) -> None:
+    def viewed(b: Builder, views: list[Operation]) -> Value:
+        tile = filled(b)
+        for view in views:
+            tile = b.value(view.kind, [tile], view.result.type, **view.attrs)
+        return tile
+
+    pending: list[tuple[Value, list[Operation]]] = [(load.result, [])]
+    while pending:
+        value, views = pending.pop()
         for user, index in list(value.uses):
             if user.kind is ops.DOT and index < 2:
-                user.set_operand(index, make(Builder.before(user)))
+                user.set_operand(index, viewed(Builder.before(user), views))
             elif user.kind in (ops.PERMUTE, ops.RESHAPE):
-                serve(user.result, lambda b, view=user: b.value(view.kind, [make(b)], view.result.type, **view.attrs))  # type: ignore[misc]
-
-    serve(load.result, filled)
+                pending.append((user.result, [*views, user]))
     erase_unused(result for user in load.result.users for result in user.results)
     if load.block and load.result.uses:
         load.result.replace_all_uses_with(filled(Builder.before(load)))

@@ -2,56 +2,116 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+
 from tilewright.analysis.index_bits import log2, span
 from tilewright.ir import ops
 from tilewright.ir.graph import Operation
 from tilewright.ir.kinds import OpKind
-from tilewright.ir.values import Value
+from tilewright.ir.types import F32, I32
+from tilewright.ir.values import Constant, Value
 from tilewright.targets.gpu.lanes.expansion import Element, Expansion, Handler
 from tilewright.targets.gpu.lanes.packing import to_words
+from tilewright.targets.gpu.lanes.shared import read_load
+from tilewright.targets.gpu.layout import Layout
+
+_LONGEST_ROUND = 9  # as an exponent: more multiply-adds than this, in one thread, are worth a loop
+_TF32_BITS = -1 << 13  # those of an f32 that tf32 keeps
+
+# Gives the elements of the left (0) or right (1) operand that have these indices.
+_Fetch = Callable[[int, list[int]], Sequence[Element]]
 
 
-def _dot(x: Expansion, op: Operation) -> None:
-    instruction, layouts, named = x.plan.dots[op]
-    type, b = op.result.type.element, x.b
-    fragments = (instruction.a, instruction.b, instruction.c) if instruction else ()
-    within = [span(bits[name] for name in each.registers) for each, bits in zip(fragments, named, strict=False)] or [
-        [0]
-    ] * 3
-    steps = [name for name in named[0] if name[0] == "k"][log2(instruction.k) if instruction else 0 :]
-    pieces = [name for name, bit in named[2].items() if bit in layouts[2].registers and bit not in within[2]]
-    pieces.sort(key=lambda name: name[0] != "n")
+class _Dot:
+    def __init__(self, x: Expansion, op: Operation) -> None:
+        self.x, self.op = x, op
+        self.instruction, self.layouts, self.named = x.plan.dots[op]
+        found = self.instruction
+        fragments = (found.a.registers, found.b.registers, found.c.registers) if found else ((), (), ())
+        self.within = [span(bits[name] for name in names) for names, bits in zip(fragments, self.named, strict=True)]
+        self.steps = [name for name in self.named[0] if name[0] == "k"][log2(found.k) if found else 0 :]
+        outside = set(self.layouts[2].registers).difference(self.within[2])
+        self.pieces = sorted((name for name, bit in self.named[2].items() if bit in outside), key=lambda n: n[0] != "n")
+        self.is_split = (
+            found is not None and op.attrs.get("precision") == "tf32x3" and op.operands[0].type.element is F32
+        )
 
-    def offsets(names: list[str]) -> list[tuple[int, ...]]:
-        """Where each combination of these bits lies in the three operands."""
-        return list(zip(*(span(bits.get(name, 0) for name in names) for bits in named), strict=True))
-
-    fetched: dict[tuple[int, int], list[Value]] = {}
-
-    def fragment(side: int, first: int) -> list[Value]:
-        if (side, first) not in fetched:
-            tile, element = op.operands[side], op.operands[side].type.element
-            elements = x.elements(tile, layouts[side].threads, [first ^ offset for offset in within[side]])
-            fetched[side, first] = (
-                to_words(x, elements, element) if instruction else [b.cast(x.scalar(elements[0], element), type)]
+    def run(self) -> None:
+        x, op = self.x, self.op
+        indices = [c ^ offset for _, _, c in self._offsets(self.pieces) for offset in self.within[2]]
+        totals = x.scalars(op.operands[2], self.layouts[2].threads, indices)
+        unrolled = max(_LONGEST_ROUND - len(self.pieces), 2)
+        is_unread = all(tile in x.unread and len(tile.uses) == 1 for tile in op.operands[:2])
+        if is_unread and not self.instruction and len(self.steps) > unrolled:
+            totals = self._in_a_loop(totals, self.steps[:unrolled], self.steps[unrolled:])
+        else:
+            totals = self._multiply(
+                totals, self.steps, lambda k, at: x.elements(op.operands[k], self.layouts[k].threads, at)
             )
-        return fetched[side, first]
+        x.define(op.result, dict(zip(indices, totals, strict=True)))
 
-    places = offsets(pieces)
-    totals = {c: x.scalars(op.operands[2], layouts[2].threads, [c ^ each for each in within[2]]) for _, _, c in places}
-    for left_step, right_step, _ in offsets(steps):
-        for left_place, right_place, c in places:
-            left, right = fragment(0, left_place ^ left_step), fragment(1, right_place ^ right_step)
-            if instruction:
-                totals[c] = list(x.machine.multiply(b, instruction, left, right, totals[c]))
-            elif type.is_float:
-                totals[c] = [b.fma(left[0], right[0], totals[c][0])]
-            else:
-                totals[c] = [b.add(b.mul(left[0], right[0]), totals[c][0])]
-    results: dict[int, Element] = {}
-    for c, values in totals.items():
-        results.update(zip((c ^ offset for offset in within[2]), values, strict=True))
-    x.define(op.result, results)
+    def _offsets(self, names: list[str]) -> list[tuple[int, ...]]:
+        """Where each combination of these bits lies in the three operands."""
+        return list(zip(*(span(bits.get(name, 0) for name in names) for bits in self.named), strict=True))
+
+    def _in_a_loop(self, totals: list[Value], unrolled: list[str], rolled: list[str]) -> list[Value]:
+        """The loop's counter extends the thread's number, and so picks the steps that are read."""
+        x, b, tiles = self.x, self.x.b, self.op.operands[:2]
+        x.unread[:] = [tile for tile in x.unread if tile not in tiles]
+        layouts = [
+            Layout.of(layout.size, (*layout.threads, *map(bits.__getitem__, rolled)), layout.registers)
+            for layout, bits in zip(self.layouts[:2], self.named, strict=False)
+        ]
+
+        def one_round(counter: Value, *totals: Value) -> list[Value]:
+            with x.aside(b.or_(x.thread, b.shl(counter, x.schedule.thread_bits))):
+                read = [read_load(x, tile, layout) for tile, layout in zip(tiles, layouts, strict=True)]
+                return [
+                    b.add(counter, 1),
+                    *self._multiply(list(totals), unrolled, lambda k, at: [read[k][i] for i in at]),
+                ]
+
+        return list(b.loop_while([Constant(I32, 0), *totals], lambda i, *_: b.lt(i, 1 << len(rolled)), one_round)[1:])
+
+    def _multiply(self, totals: list[Value], steps: list[str], fetch: _Fetch) -> list[Value]:
+        fragments: dict[tuple[int, int], list[list[Value]]] = {}
+        count, places = len(self.within[2]), self._offsets(self.pieces)
+        for step in self._offsets(steps):
+            for number, place in enumerate(places):
+                keys = [(side, place[side] ^ step[side]) for side in (0, 1)]
+                for side, first in keys:
+                    if (side, first) not in fragments:
+                        fragments[side, first] = self._forms(side, fetch(side, [first ^ k for k in self.within[side]]))
+                own = slice(number * count, (number + 1) * count)
+                totals[own] = self._add_product(fragments[keys[0]], fragments[keys[1]], totals[own])
+        return totals
+
+    def _forms(self, side: int, elements: Sequence[Element]) -> list[list[Value]]:
+        """A fragment; and for tf32x3, what tf32 keeps of it and what it drops, which for an infinity are both 0."""
+        x, b, type = self.x, self.x.b, self.op.operands[side].type.element
+        if not self.instruction:
+            return [[b.cast(x.scalar(elements[0], type), self.op.result.type.element)]]
+        words = to_words(x, elements, type)
+        if not self.is_split:
+            return [words]
+        kept, dropped = [], []
+        for word in words:
+            rest = b.sub(b.bitcast(word, F32), b.bitcast(b.and_(word, _TF32_BITS), F32))
+            is_finite = b.eq(rest, rest)
+            kept.append(b.select(is_finite, word, 0))
+            dropped.append(b.select(is_finite, b.bitcast(rest, I32), 0))
+        return [words, kept, dropped]
+
+    def _add_product(
+        self, left: list[list[Value]], right: list[list[Value]], totals: Sequence[Value]
+    ) -> Sequence[Value]:
+        b = self.x.b
+        if not self.instruction:
+            factors, (total,) = (left[0][0], right[0][0]), totals
+            return [b.fma(*factors, total) if total.type.is_float else b.add(b.mul(*factors), total)]
+        for first, second in ((2, 1), (1, 2), (0, 0)) if self.is_split else ((0, 0),):
+            totals = self.x.machine.multiply(b, self.instruction, left[first], right[second], totals)
+        return totals
 
 
-HANDLERS: dict[OpKind, Handler] = {ops.DOT: _dot}
+HANDLERS: dict[OpKind, Handler] = {ops.DOT: lambda x, op: _Dot(x, op).run()}

@@ -71,6 +71,7 @@ class Expansion:
     def run(self, handlers: Mapping[OpKind, Handler], otherwise: Handler) -> None:
         self.function.remove_blocks([block for block in self.function.blocks if block not in self._blocks])
         arguments = {block: self._expand_arguments(block) for block in self._blocks}
+        without_tiles = {gpu.ALLOC, gpu.COMMIT, gpu.WAIT, *self.schedule.handlers}
         doomed: list[Operation] = []
         for block, listed in self._blocks.items():
             self._enter(block)
@@ -79,7 +80,7 @@ class Expansion:
                     doomed.append(op)
                     continue
                 self.b = Builder.before(op)
-                is_expanded = op in self.plan.work or op in self.plan.dots or "." in op.kind.name
+                is_expanded = op in self.plan.work or op in self.plan.dots or op.kind in without_tiles
                 if self.unread and not _may_pass_reads(op, is_expanded):
                     self._finish_reads()
                 if op.kind is ops.JUMP:

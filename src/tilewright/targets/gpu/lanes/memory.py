@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 
-from tilewright.analysis.alignment import Needs
+from tilewright.analysis.alignment import Need, Needs
 from tilewright.analysis.index_bits import span
 from tilewright.ir import ops
 from tilewright.ir.graph import Operation
@@ -42,7 +43,7 @@ def _for_each_vector(x: Expansion, op: Operation, vector: tuple[int, ...], move:
 def _access(x: Expansion, op: Operation, move: _Mover) -> dict[int, Element]:
     layout, access = x.plan.work[op], x.plan.accesses[op]
     vector = access.vector(layout)
-    holds = check(x, access.needs_of(vector))
+    holds = _all_met(x, access.needs_of(vector))
     if (known := literal(holds)) is not None:
         return _for_each_vector(x, op, vector if known else (), move)
 
@@ -54,19 +55,19 @@ def _access(x: Expansion, op: Operation, move: _Mover) -> dict[int, Element]:
     return dict(zip(layout.indices, x.b.choose(holds, lambda: arm(vector), lambda: arm(()), likely=True), strict=False))
 
 
-def check(x: Expansion, needs: Needs) -> Value:
+def _all_met(x: Expansion, needs: Needs) -> Value:
     """The same in every thread."""
     holds: Value = Constant(I1, 1)
     for need in sorted(needs, key=lambda need: (x.position(need.value), need.least)):
         with x.outside_loops(need.value):
-
-            def build(need=need) -> Value:  # type: ignore[no-untyped-def]
-                low, high = x.scalars(need.value, (), [need.lowest, need.highest])
-                return x.b.and_(x.b.ge(low, need.least), x.b.ge(high, low))
-
-            met = x.remembered(need, build)
+            met = x.remembered(need, functools.partial(_is_met, x, need))
         holds = x.b.and_(holds, met)
     return holds
+
+
+def _is_met(x: Expansion, need: Need) -> Value:
+    low, high = x.scalars(need.value, (), [need.lowest, need.highest])
+    return x.b.and_(x.b.ge(low, need.least), x.b.ge(high, low))
 
 
 def _load(x: Expansion, op: Operation) -> None:
@@ -119,7 +120,7 @@ def _copy(x: Expansion, op: Operation) -> None:
     layout, access = x.plan.work[op], x.plan.accesses[op]
     vector, region = access.vector(layout), region_of(x, *op.operands[:2])
     size = access.element_bytes << len(vector)
-    holds = check(x, access.needs_of(vector)) if size >= WORD else Constant(I1, 0)
+    holds = _all_met(x, access.needs_of(vector)) if size >= WORD else Constant(I1, 0)
     is_started = x.b.and_(holds, x.is_owner(layout))
 
     def start(indices: list[int], address: Value, mask: Value) -> Sequence[Element]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 
 from tilewright.analysis.index_bits import all_bits, apply, axis_bits, bit_view, log2, span
@@ -36,7 +37,11 @@ def _view(x: Expansion, op: Operation) -> None:
     view, source = bit_view(op), op.operands[0]
     assert view is not None
     held = x.held[source] if source in x.held else registers_of(x, op, source)
-    x.define(op.result, Deferred(lambda found, i: found.__setitem__(i, held[view.start ^ apply(view.sources, i)])))
+
+    def fill(registers: Registers, index: int) -> None:
+        registers[index] = held[view.start ^ apply(view.sources, index)]
+
+    x.define(op.result, Deferred(fill))
 
 
 def _convert(x: Expansion, op: Operation) -> None:
@@ -65,7 +70,7 @@ def _within_warps(x: Expansion, elements: Registers, source: Layout, target: Lay
     packed = [bit for bit in target.registers if bit in source.registers][: log2(max(WORD // type.element_bytes, 1))]
     within, in_registers = span(packed), sum(source.registers)
     picks = [(bit, 1 << position) for position, bit in enumerate(target.threads) if bit in source.registers]
-    conditions = [x.invariant(("has", mask), lambda: _has_bit(x, mask)) for _, mask in picks]  # noqa: B023
+    conditions = [x.invariant(("has", mask), functools.partial(_has_bit, x, mask)) for _, mask in picks]
     is_shuffled = any(old and old != new for old, new in zip(lanes, target.threads, strict=False))
 
     def lane_holding(index: int) -> int:

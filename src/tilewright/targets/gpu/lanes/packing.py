@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilewright.ir import ops
+from tilewright.ir.match import made_by
 from tilewright.ir.types import I1, I32, U8, U16, U64, PointerType, Type, integer_type, vector_of
 from tilewright.ir.values import Constant, Value, identity
 from tilewright.targets.gpu.lanes.expansion import Element, Expansion, Part
@@ -37,9 +38,8 @@ def unpack(x: Expansion, value: Value, type: Type) -> list[Element]:
     lanes = [x.b.extract(value, lane) for lane in range(value.type.size)] if value.type.shape else [value]
     if value.type.element.bits == 8 * type.element_bytes:
         return [x.b.cast(lane, type) for lane in lanes]
-    return from_words(x, [x.b.cast(lane, I32) for lane in lanes], type)[
-        : value.type.size * value.type.element_bytes // type.element_bytes
-    ]
+    count = value.type.size * value.type.element_bytes // type.element_bytes
+    return from_words(x, [x.b.cast(lane, I32) for lane in lanes], type)[:count]
 
 
 def to_words(x: Expansion, elements: Sequence[Element], type: Type) -> list[Value]:
@@ -68,10 +68,9 @@ def _word(x: Expansion, elements: Sequence[Element], type: Type, count: int) -> 
     first = elements[0]
     if isinstance(first, Part) and all(each == (first.word, lane) for lane, each in enumerate(elements)):
         return first.word
-    if count == 1 and isinstance(first, Value) and first.op and first.op.kind is ops.BITCAST:
-        return (
-            x.b.bitcast(first.op.operands[0], I32) if not first.op.operands[0].type.shape else x.b.bitcast(first, I32)
-        )
+    bitcast = made_by(first, ops.BITCAST) if count == 1 and isinstance(first, Value) else None
+    if bitcast and bitcast.operands[0].type is I32:
+        return bitcast.operands[0]
 
     def build() -> Value:
         scalars = [x.b.cast(x.scalar(each, type), _stored(type)) for each in elements]

@@ -15,6 +15,7 @@ from tilewright.targets.gpu import ops as gpu
 from tilewright.targets.gpu.exchanges import Exchange
 from tilewright.targets.gpu.lanes.expansion import Deferred, Element, Expansion, Handler, Registers
 from tilewright.targets.gpu.lanes.packing import carrier, from_words, pack, pointing_at, to_words, unpack
+from tilewright.targets.gpu.layout import Layout
 from tilewright.targets.gpu.machine import WORD
 from tilewright.targets.gpu.swizzles import Side, Swizzle, plan_transfer
 
@@ -135,12 +136,17 @@ def _store(x: Expansion, op: Operation) -> None:
     write(x, region_of(x, buffer, slot), side, registers_of(x, op, tile), tile.type.element)
 
 
+def read_load(x: Expansion, tile: Value, layout: Layout) -> Deferred:
+    """The result of a `gpu.shared_load`, in any layout."""
+    assert tile.op is not None
+    region = region_of(x, *tile.op.operands)
+    region = region._replace(swizzle=x.staging.swizzles.get(tile, region.swizzle))
+    return reader(x, region, Side(layout, x.machine.loads_matrices), tile.type.element)
+
+
 def _load(x: Expansion, op: Operation) -> None:
     """Nothing is read yet: a dot asks for each fragment just before it multiplies it."""
-    side = Side(x.plan.work[op], x.machine.loads_matrices)
-    region = region_of(x, *op.operands)
-    region = region._replace(swizzle=x.staging.swizzles.get(op.result, region.swizzle))
-    x.define(op.result, reader(x, region, side, op.result.type.element))
+    x.define(op.result, read_load(x, op.result, x.plan.work[op]))
     x.unread.append(op.result)
 
 

@@ -19,7 +19,7 @@ from tilewright.ir.edit import erase_unused
 from tilewright.ir.graph import Function, Operation
 from tilewright.ir.loops import Loops
 from tilewright.ir.match import made_by
-from tilewright.ir.types import I1, I32
+from tilewright.ir.types import F32, I1, I32
 from tilewright.ir.values import Constant, Value
 from tilewright.targets.gpu import ops as gpu
 from tilewright.targets.gpu.dots import DotPlan, instruction_for, named_bits, place, source_of
@@ -43,7 +43,10 @@ class _Source(NamedTuple):
 
 
 def suits_wgmma(dot: Operation, schedule: HopperSchedule) -> bool:
+    """tf32x3 splits its operands in registers, where `wgmma` cannot have the right one."""
     shape = dot.result.type.shape
+    if dot.attrs.get("precision") == "tf32x3" and dot.operands[0].type.element is F32:
+        return False
     return len(shape) == 2 and shape[0] >= ROWS and instruction_for(dot, schedule.machine) is not None
 
 

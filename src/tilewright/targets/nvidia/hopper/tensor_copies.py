@@ -82,15 +82,16 @@ def choose_copies(kernel: Function, schedule: HopperSchedule) -> dict[Operation,
 
 
 def tensor_copies(kernel: Function, chosen: dict[Operation, Copy], schedule: HopperSchedule) -> None:
-    loops, first = Loops(kernel), kernel.entry.first
-    assert first is not None
+    loops = Loops(kernel)
     groups: dict[Operation, list[Operation]] = {}
     for access, copy in chosen.items():
         if access.block and copy.dot:
             groups.setdefault(copy.dot, []).append(access)
         elif access.block:
             _send(access, copy.panels, loops, schedule)
-    first = Builder(kernel.entry, kernel.entry.first, first.location).op(ops.BARRIER)  # marks the end of the buffers
+    first = Builder(kernel.entry, kernel.entry.first, next(iter(chosen)).location).op(
+        ops.BARRIER
+    )  # marks the end of the buffers
     channels: dict[object, list[Value]] = {}
     taken: Counter[object] = Counter()
     for loads in groups.values():
