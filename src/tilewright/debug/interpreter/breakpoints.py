@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import sys
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -35,9 +36,9 @@ def stop(machine: Machine, op: Operation, *values: Array) -> list[Array]:
         else:
             variables[name] = value.copy()[()]
     where = op.location or Location("<kernel>", 1)
-    # A debugger stops at the next new line, so there must be one: the first statement has the line before.
+    # Until Python 3.13 the debugger stops only at the next new line, so the call itself is put on the line before.
     call, after = (ast.parse(text).body[0] for text in ("breakpoint()", "None"))
-    ast.increment_lineno(call, max(where.line - 2, 0))
+    ast.increment_lineno(call, max(where.line - 1 - (sys.version_info < (3, 13)), 0))
     ast.increment_lineno(after, where.line - 1)
     code = compile(ast.Module([call, after], []), where.file, "exec")
     exec(code.replace(co_name=where.function or "kernel"), variables)
