@@ -38,15 +38,14 @@ def plain_function(kind: OpKind, element: Type, **attrs: Any) -> Function:
     return function
 
 
-def _neutral(op: Operation) -> float:
-    type = op.result.type
-    if op.kind not in (ops.MIN, ops.MAX):
-        return {ops.ADD: -0.0, ops.MUL: 1, ops.AND: -1}.get(op.kind, 0)
+def neutral_element(kind: OpKind, type: Type, propagate_nan: bool = False) -> float:
+    if kind not in (ops.MIN, ops.MAX):
+        return {ops.ADD: -0.0, ops.MUL: 1, ops.AND: -1}.get(kind, 0)
     if not type.is_float:
-        return integer_range(type)[op.kind is ops.MIN]
-    if not op.attrs.get("propagate_nan"):
+        return integer_range(type)[kind is ops.MIN]
+    if not propagate_nan:
         return math.nan
-    return math.inf if op.kind is ops.MIN else -math.inf
+    return math.inf if kind is ops.MIN else -math.inf
 
 
 class Combiner:
@@ -58,7 +57,8 @@ class Combiner:
 
     def initial(self, width: int) -> list[Value]:
         """What to start from: the neutral element, or where none is known a value that `onto` passes over."""
-        number = _neutral(self.plain) if self.plain else 0
+        plain = self.plain
+        number = neutral_element(plain.kind, plain.result.type, **plain.attrs) if plain else 0
         return [Constant(vector_of(width, type), number) for type in self._function.result_types]
 
     def onto(self, total: Chunks, new: Chunks, is_first: Value) -> Chunks:

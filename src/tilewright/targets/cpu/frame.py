@@ -50,6 +50,7 @@ class Frame:
         self.grid: Sequence[Value] = ()  # of i64, as are the next two
         self.program_ids: Sequence[Value] = ()
         self.program: Value = Constant(I64, 0)
+        self.pending: Any = None  # where atomic updates wait, if they may
         self.may_stream = False
         self.has_streamed = False
         self._scratch = entry.parameters[1]
@@ -89,6 +90,10 @@ class Frame:
     def copy(self, to: Value, source: Value, size: int) -> None:
         operands = to, source, Constant(I64, size), Constant(I1, 0)
         self.b.op(ops.EXTERN, operands, (), name="llvm.memcpy.p0.p0.i64")
+
+    def clear(self, start: Value, size: int) -> None:
+        operands = start, Constant(U8, 0), Constant(I64, size), Constant(I1, 0)
+        self.b.op(ops.EXTERN, operands, (), name="llvm.memset.p0.i64")
 
     def add_site(self, op: Operation, **site: Any) -> int:
         """Describe an operation to the runtime, and give the status that stands for a fault there."""

@@ -17,6 +17,7 @@ from tilewright.targets.cpu.evaluate import Evaluator
 from tilewright.targets.cpu.frame import Frame, held
 from tilewright.targets.cpu.nest import emit_nest
 from tilewright.targets.cpu.ops import FENCE_STREAMS, TRIMMED_DOT
+from tilewright.targets.cpu.pending import plan_pending
 from tilewright.targets.cpu.planner import plan_kernel
 from tilewright.targets.cpu.prefetch import forecast, redirect
 from tilewright.targets.cpu.scratch import bytes_of, place_tiles
@@ -36,6 +37,7 @@ def lower(module: Module, unit: VectorUnit, runner: Runner) -> dict[str, Any]:
     frame = Frame(entry, plan, place_tiles(kernel, plan), unit, runner)
     # Streaming stores are not ordered with others, which matters once programs signal to each other.
     frame.may_stream = not any(op.effects & Effect.ORDER for op in kernel.ops() if op.kind is not ops.ASSERT)
+    frame.pending = None if "defer_atomics" in runner.options.disabled_passes else plan_pending(frame, kernel)
     _Lowering(frame, kernel, shared).run_programs()
     module.functions[:] = frame.module.functions
     return {"scratch_bytes": frame.scratch_bytes, "sites": frame.sites, "work": _work(kernel, plan)}
@@ -69,6 +71,8 @@ class _Lowering:
             value.name = parameter.name
             frame.scalars[parameter] = b.ne(value, 0) if parameter.type is I1 else value
         self.shelves.begin_call()
+        if frame.pending:
+            frame.pending.begin_call()
         width, height, _ = frame.grid
         rest = b.div(first, width)
 
@@ -86,6 +90,8 @@ class _Lowering:
             lambda program, *_: b.op(ops.LT, (program, last), (I1,)).result,
             run_program,
         )
+        if frame.pending:
+            frame.pending.apply()
         if frame.has_streamed:
             b.op(FENCE_STREAMS, (), ())
         b.return_(Constant(I32, 0))
@@ -111,20 +117,25 @@ class _Lowering:
         b.move_to(finished)
 
     def _single(self, step: Single) -> None:
-        if step.op.kind is ops.STORE:
-            self.shelves.note_store(Evaluator(self.frame, {}, 1), step.op)
+        if step.op.kind in (ops.LOAD, ops.STORE):
+            self._before_access(Evaluator(self.frame, {}, 1), step.op)
         emit_single(self.frame, step)
 
     def _nest(self, nest: Nest) -> None:
         frame, scalars = self.frame, Evaluator(self.frame, nest.reads, 1)
         with self.b.scope():
             frame.forecasts |= {load: forecast(scalars, load) for load in nest.forecasts}
-            for sink in nest.sinks:
-                self.shelves.note_store(scalars, sink)
+            for access in nest.accesses:
+                self._before_access(scalars, access)
             if nest in self.shared:
                 self._shared_operand(self.shared[nest], scalars)
             else:
                 emit_nest(frame, nest)
+
+    def _before_access(self, scalars: Evaluator, access: Operation) -> None:
+        self.shelves.note_store(scalars, access)
+        if self.frame.pending:
+            self.frame.pending.before_access(scalars, access)
 
     def _shared_operand(self, operand: Shared, scalars: Evaluator) -> None:
         frame, b = self.frame, self.b

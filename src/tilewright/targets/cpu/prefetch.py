@@ -22,7 +22,7 @@ from tilewright.targets.cpu.steps import Nest, long_axes, mask_of, squeeze
 from tilewright.targets.cpu.survey import Surveyor, evaluate_polynomial
 from tilewright.targets.cpu.unit import CACHE_LINE
 
-_READ, _DATA, _FIRST_LEVEL, _SECOND_LEVEL = 0, 1, 3, 2  # as `llvm.prefetch` numbers them
+_READ, _WRITE, _DATA, _FIRST_LEVEL, _SECOND_LEVEL = 0, 1, 1, 3, 2  # as `llvm.prefetch` numbers them
 _LEAD_BYTES = 2048
 _MOST_IN_LOOP = 2  # prefetches of one tile for four steps of a dot
 
@@ -136,11 +136,15 @@ class Shares:
         return b.mul(b.shr(turn, self._turns_for_row.bit_length() - 1), self._rows_in_turn)
 
 
+def fetch_for_writing(frame: Frame, address: Value) -> None:
+    _fetch(frame, address, (0,), _FIRST_LEVEL, _WRITE)
+
+
 def _row(frame: Frame, tile: Forecast, row: Value) -> Value:
     return frame.b.addptr(tile.start, frame.b.mul(row, tile.row_step))
 
 
-def _fetch(frame: Frame, start: Value, offsets: Iterable[int], level: int) -> None:
-    hints = [Constant(I32, hint) for hint in (_READ, level, _DATA)]
+def _fetch(frame: Frame, start: Value, offsets: Iterable[int], level: int, purpose: int = _READ) -> None:
+    hints = [Constant(I32, hint) for hint in (purpose, level, _DATA)]
     for offset in offsets:
         frame.b.op(ops.EXTERN, (frame.b.addptr(start, offset), *hints), (), name="llvm.prefetch.p0")

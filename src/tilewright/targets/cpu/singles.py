@@ -12,6 +12,7 @@ from tilewright.ir.kinds import OpKind
 from tilewright.ir.types import I32, U8
 from tilewright.ir.values import Value
 from tilewright.targets.cpu.abi import PRINT_HOOK
+from tilewright.targets.cpu.atomics import update_one
 from tilewright.targets.cpu.dot import emit_dot
 from tilewright.targets.cpu.evaluate import Evaluator, index_in
 from tilewright.targets.cpu.frame import Frame, held
@@ -69,6 +70,10 @@ def _grid_query(frame: Frame, step: Single) -> None:
     frame.scalars[step.op.result] = frame.b.cast(answers[step.op.attrs["axis"]], I32)
 
 
+def _atomic(frame: Frame, step: Single) -> None:
+    frame.scalars[step.op.result] = update_one(frame, step.op, [frame.scalar(operand) for operand in step.op.operands])
+
+
 def _to_scalar(frame: Frame, step: Single) -> None:
     (tile,) = step.op.operands
     frame.scalars[step.op.result] = Evaluator(frame, {}, 1).read(tile, index_in(tile.type, (), 0))
@@ -108,6 +113,7 @@ def _print(frame: Frame, step: Single) -> None:
 _EMITTERS: dict[OpKind, Callable[[Frame, Single], None]] = {
     ops.PROGRAM_ID: _grid_query,
     ops.NUM_PROGRAMS: _grid_query,
+    ops.ATOMIC: _atomic,
     ops.RESHAPE: _to_scalar,
     ops.CONCAT: _concatenate,
     ops.PRINT: _print,

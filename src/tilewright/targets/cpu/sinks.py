@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from tilewright.ir import ops
 from tilewright.ir.graph import Operation
 from tilewright.ir.kinds import OpKind
-from tilewright.ir.types import F32, I1, I32, I64, U8, U64, vector_of
+from tilewright.ir.types import F32, I32, I64, U64, vector_of
 from tilewright.ir.values import Constant, Value, literal
 from tilewright.targets.cpu.atomics import Atomic
 from tilewright.targets.cpu.combiner import Chunks, plain_operation
@@ -95,9 +95,7 @@ class _Histogram(Sink):
     most_lanes = 1
 
     def begin_nest(self) -> None:
-        size = Constant(I64, 4 * self.op.result.type.size)
-        operands = self.frame.buffer(self.op.result), Constant(U8, 0), size, Constant(I1, 0)
-        self.b.op(ops.EXTERN, operands, (), name="llvm.memset.p0.i64")
+        self.frame.clear(self.frame.buffer(self.op.result), 4 * self.op.result.type.size)
 
     def take(self, chunk: Chunk, state: Chunks) -> Chunks:
         b, (value, mask) = self.b, map(chunk.of, self.op.operands)
