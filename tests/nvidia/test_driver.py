@@ -199,9 +199,17 @@ def test_large_shared_memory_is_asked_for_and_hopper_waits_to_be(plug, torch):
 def test_the_autotuner_times_with_events(gpu, kernel):
     x, out = Foreign(gpu, np.ones(256)), Foreign(gpu, np.zeros(256))
     tuned = tilewright.autotune([tilewright.Config({"BLOCK": size}) for size in (256, 32, 128)], key=["n"])(kernel)
+    gpu.failures["cuMemAlloc"] = 2  # the first timing finds no memory for flushing the cache
     tuned[(1,)](x, out, 2.0, 256)
     assert tuned.best_config.kwargs == {"BLOCK": 32}  # the mock's clock counts memory traffic
     assert gpu.calls.count("cuEventCreate") == gpu.calls.count("cuEventDestroy") > 0 and len(gpu.memory) == 2
+
+
+def test_timing_is_refused_while_a_graph_is_captured(gpu):
+    gpu.graphs[0] = []
+    with pytest.raises(LaunchError, match="while a CUDA graph is captured"):
+        driver_for(arrays.Device("cuda"), "").time(print, 1, print)
+    assert "cuMemAlloc" not in gpu.calls
 
 
 def test_an_older_driver_assembles_the_ptx_itself(plug, kernel):

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _SHARED_WITHOUT_ASKING = 48 << 10
 _FLUSH_FACTOR = 4  # of the L2's size; filling that much also takes long enough to hide the next launch's overhead
+_OUT_OF_MEMORY = 2
 _REFUSED_CUBIN = (200, 209, 300)  # CUDA_ERROR_INVALID_IMAGE, NO_BINARY_FOR_GPU and INVALID_SOURCE
 
 
@@ -75,18 +76,24 @@ class CudaDriver:
         return self._functions[build.binary]
 
     def time(self, work: Callable[[], object], repeats: int, prepare: Callable[[], object]) -> list[float]:
-        """Each call starts with a cold L2."""
+        """Each call starts with a cold L2, unless a framework's cache has left no memory to flush it with."""
         stream, size = stream_finder(self.ordinal)(), _FLUSH_FACTOR * self._attribute("L2_CACHE_SIZE")
-        with self.current(), self._allocated(size) as flush, contextlib.ExitStack() as cleanup:
+        with self.current(), contextlib.ExitStack() as cleanup:
             if call("cuStreamIsCapturing", stream):
                 raise LaunchError("nothing can be timed while a CUDA graph is captured", hint="launch it once before")
+            code, flush = bindings().cuMemAlloc(size)
+            if not code:
+                cleanup.callback(call, "cuMemFree", flush)
+            elif int(code) != _OUT_OF_MEMORY:
+                raise error_for("cuMemAlloc", code)
             events = [call("cuEventCreate", 0) for _ in range(2 * repeats)]
             for event in events:
                 cleanup.callback(call, "cuEventDestroy", event)
             pairs = list(zip(events[::2], events[1::2], strict=True))
             for start, end in pairs:
                 prepare()
-                call("cuMemsetD8Async", flush, 0, size, stream)
+                if not code:
+                    call("cuMemsetD8Async", flush, 0, size, stream)
                 call("cuEventRecord", start, stream)
                 work()
                 call("cuEventRecord", end, stream)
@@ -96,21 +103,15 @@ class CudaDriver:
     @contextlib.contextmanager
     def mirror(self, host: np.ndarray) -> Iterator[Array]:
         """A copy of a contiguous array on the device, which is copied back once all work there has finished."""
-        with self.current(), self._allocated(max(host.nbytes, 1)) as memory:
+        with self.current(), contextlib.ExitStack() as cleanup:
+            memory = call("cuMemAlloc", max(host.nbytes, 1))
+            cleanup.callback(call, "cuMemFree", memory)
             call("cuMemcpyHtoD", memory, host.ctypes.data, host.nbytes)
             call("cuCtxSynchronize")  # that copy may still be on its way, and other streams don't wait for it
             yield Array(int(memory), element_of(host.dtype), Device("cuda", self.ordinal), False, _Span(memory, host))
             call("cuCtxSynchronize")
             if host.flags.writeable:
                 call("cuMemcpyDtoH", host.ctypes.data, memory, host.nbytes)
-
-    @contextlib.contextmanager
-    def _allocated(self, size: int) -> Iterator[Any]:
-        memory = call("cuMemAlloc", size)
-        try:
-            yield memory
-        finally:
-            call("cuMemFree", memory)
 
 
 class _Span:

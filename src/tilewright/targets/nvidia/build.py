@@ -34,6 +34,9 @@ from tilewright.targets.nvidia.vector_costs import NvidiaCosts
 
 def build(module: Module, runner: Runner, architecture: Architecture, for_simulator: bool) -> Build:
     _check_options(runner.options)
+    if runner.record:  # which is to have the true times
+        codegen.generate_ptx.cache_clear()
+        ptxas.assemble.cache_clear()
     if not for_simulator:
         require_program("ptxas")
     schedules = {"default": functools.partial(_build_once, architecture)}
