@@ -78,8 +78,15 @@ def test_large_tiles_move_registers_to_the_consumers():
     assert (kernel.metadata.threads, kernel.metadata.registers) == (384, 168)
 
 
-def test_rows_that_are_not_aligned_are_stored_for_wgmma_by_the_threads():
-    ptx = ptx_of(run_matmul((37, 50, 71), (64, 64, 32)))
+def test_rows_need_only_be_multiples_of_16_bytes_and_other_launches_get_a_second_build():
+    kernel = run_matmul((37, 56, 72), (64, 64, 32))
+    assert ptx_of(kernel).count(TMA_LOAD) == 2
+    assert len(kernel.metadata.conditions) == 4  # N, K and two strides, but not M
+    assert run_matmul((37, 50, 71), (64, 64, 32)) is kernel
+
+
+def test_threads_fence_what_they_store_for_wgmma():
+    ptx = ptx_of(run_matmul((37, 50, 71), (64, 64, 32), num_stages=1))
     assert TMA_LOAD not in ptx
     assert "fence.proxy.async" in ptx
 

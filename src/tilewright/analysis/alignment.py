@@ -11,7 +11,7 @@ as a `Need`, to check when the kernel runs.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from tilewright.analysis.index_bits import axis_positions, bit_view, log2
@@ -76,12 +76,15 @@ def _both(*needs: Needs | None) -> Needs | None:
 
 
 class Alignment:
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, assumed: Mapping[Argument, int] | None = None) -> None:
+        """`assumed` has numbers that divide parameters, beyond their facts."""
         self._facts: dict[Value, Facts] = {}
-        order = reverse_post_order(function)
+        order, assumed = reverse_post_order(function), assumed or {}
         for parameter in function.parameters:
             natural = parameter.type.pointee.element_bytes if parameter.type.is_pointer else 1
-            self._facts[parameter] = Facts(_zeros(max(parameter.facts.get("divisibility", 1), natural)), ())
+            self._facts[parameter] = Facts(
+                _zeros(max(parameter.facts.get("divisibility", 1), natural, assumed.get(parameter, 1))), ()
+            )
         everything = [op for block in order for op in block.ops]
         stale = set(everything)
         while not stale.isdisjoint(everything):

@@ -26,10 +26,10 @@ from tilewright.ir.values import Constant, Value
 from tilewright.targets.gpu import ops as gpu
 from tilewright.targets.gpu.coalescing import describe_access, pointer_and_mask
 from tilewright.targets.gpu.lookahead import dot_fed_by, early_loads
-from tilewright.targets.gpu.machine import WIDEST_ACCESS
 from tilewright.targets.gpu.pipelining import replace_load, stages_of
 from tilewright.targets.gpu.staging import allocate
 from tilewright.targets.nvidia.hopper import ops as hopper
+from tilewright.targets.nvidia.hopper.assumptions import assume, helpful_assumptions, is_wide
 from tilewright.targets.nvidia.hopper.boxes import find_box
 from tilewright.targets.nvidia.hopper.multiplies import suits_wgmma
 from tilewright.targets.nvidia.hopper.panels import ALIGNMENT, Panels, panels_along
@@ -52,20 +52,26 @@ class Copy(NamedTuple):
 
 def choose_copies(kernel: Function, schedule: HopperSchedule) -> dict[Operation, Copy]:
     loops, aliases, alignment = Loops(kernel), Aliases(kernel), Alignment(kernel)
-    chosen: dict[Operation, Copy] = {}
+    wanted: dict[Operation, tuple[int, Operation]] = {}
     for loop in loops:
         stages = stages_of(loop, schedule.runner.options.num_stages)
-        if stages < 2 or not any(op.kind is ops.DOT and suits_wgmma(op, schedule) for op in loop.ops()):
-            continue
-        for load in early_loads(loop, loops, aliases):
-            if not (dot := dot_fed_by(load.result)):
-                continue
-            found = _panels_for(load, alignment, loops)
-            if isinstance(found, Panels) and not can_run_ahead(load, aliases):
-                found = "a producer cannot run ahead to it"
-            if isinstance(found, Panels):
-                chosen[load] = Copy(found, stages, dot)
-            schedule.note("copy engine", load, "loads by TMA" if load in chosen else f"no TMA: {found}")
+        if stages > 1 and any(op.kind is ops.DOT and suits_wgmma(op, schedule) for op in loop.ops()):
+            fed = ((load, dot_fed_by(load.result)) for load in early_loads(loop, loops, aliases))
+            wanted.update((load, (stages, dot)) for load, dot in fed if dot)
+    narrow = [load for load in wanted if not is_wide(load, alignment)]
+    assumed = helpful_assumptions(kernel, narrow)
+    hopeful = Alignment(kernel, assumed) if assumed else alignment
+    chosen: dict[Operation, Copy] = {}
+    for load, (stages, dot) in wanted.items():
+        found = (
+            _panels_for(load, hopeful, loops) if can_run_ahead(load, aliases) else "a producer cannot run ahead to it"
+        )
+        if isinstance(found, Panels):
+            chosen[load] = Copy(found, stages, dot)
+        schedule.note("copy engine", load, "loads by TMA" if load in chosen else f"no TMA: {found}")
+    if any(load in chosen for load in narrow):
+        schedule.conditions += assume(assumed)
+        alignment = hopeful
     room = sum(copy.stages * _bytes(copy.panels) for copy in chosen.values())
     for store in kernel.ops(ops.STORE) if chosen else ():
         tile = store.operands[1].type
@@ -119,7 +125,7 @@ def _bytes(panels: Panels) -> int:
 def _panels_for(access: Operation, alignment: Alignment, loops: Loops) -> Panels | str:
     """Or else the reason why there are none."""
     described, tile = describe_access(access, alignment), access.operands[2 if access.kind is ops.LOAD else 1].type
-    if described.element_bytes << len(described.run) < WIDEST_ACCESS or tile.is_pointer:
+    if not is_wide(access, alignment) or tile.is_pointer:
         return "its rows and bounds are not known to be multiples of 16 bytes"
     if not (panels := panels_along(tile, described.run)):
         return "it is not a matrix of at least 8 rows of 32 bytes"
