@@ -5,10 +5,14 @@ import random
 
 import numpy as np
 import pytest
-from evaluating import import_file, interpret
+from evaluating import front_end, import_file, interpret, kernel_from
 
 import tilewright
 import tilewright.language as tl
+from tilewright.compiler.pipeline import optimize
+from tilewright.ir import ops
+from tilewright.options import Options
+from tilewright.passes.runner import Runner
 
 
 @tilewright.jit
@@ -72,6 +76,14 @@ def test_an_unsigned_range_can_end_below_zero(launch):
 @pytest.mark.parametrize("function", [exits, dispatch])
 def test_on_every_target(launch, function):
     assert_as_python(launch, function)
+
+
+def test_match_becomes_one_branch(tmp_path):
+    cases = "".join(f"    case {2 * k} | {2 * k + 1}:\n        tl.store(p + {k}, 1.0)\n" for k in range(10))
+    module = front_end(kernel_from(tmp_path, f"match n:\n{cases}"))
+    optimize(module, Runner(Options()))
+    (switch,) = module.kernel.ops(ops.SWITCH, ops.BRANCH)
+    assert sorted(switch.attrs["cases"]) == list(range(20))
 
 
 @tilewright.jit

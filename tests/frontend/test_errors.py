@@ -66,6 +66,7 @@ def widen(a, b):
         ("tl.store(p + x, 0)", "p + x", "moves by an integer"),
         ("tl.load(p, cache_modifier='fast')", "tl.load(p,", "must be one of"),
         ("tl.dot(x[:, None], x[:, None])", "tl.dot", "cannot be multiplied"),
+        ("tl.extra.libdevice.fast_powf(x)", "tl.extra", "takes 2 arguments"),
         ("tl.sum(x, 1)", "tl.sum", "invalid axis 1"),
         ("tl.reduce(x, 0, widen)", "tl.reduce", "widen combines values of type fp32"),
         ("tl.reduce(x, 0, lambda a, b: tl.load(p))", "tl.reduce", "may not touch memory"),

@@ -137,3 +137,32 @@ def test_what_targets_rely_on(tmp_path):
     assert loop.attrs == {"num_stages": 2}
     assert [op.kind for op in reduction.attrs["combine"].ops()] == [ops.MAX, ops.RETURN]
     assert (reduction.result.name, reduction.location.line, reduction.location.column) == ("peak", 8, 15)
+
+
+@tilewright.jit
+def _nested(x, DEPTH: tl.constexpr):
+    for _ in range(1):
+        if x >= 0:
+            x = 1 + (x if DEPTH == 1 else _nested(x, DEPTH - 1))
+    return x
+
+
+@tilewright.jit
+def _at_the_limits(out):
+    many_axes = tl.arange(0, 4).reshape((2,) + (1,) * 22 + (2,))
+    tl.store(out, _nested(tl.sum(tl.max(many_axes, 0)), 64))
+
+
+def test_the_limits_can_be_reached(launch):
+    launch(_at_the_limits, (1,), out := np.zeros(1, "i4"))
+    assert out == 5 + 64
+
+
+@tilewright.jit
+def _count_odd(out):
+    tl.store(out, tl.sum(tl.arange(0, tl.TRITON_MAX_TENSOR_NUMEL) % 2))
+
+
+def test_the_largest_tile():
+    _count_odd[(1,)](out := np.zeros(1, "i4"))
+    assert out == 2**19

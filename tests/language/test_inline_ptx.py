@@ -94,6 +94,7 @@ def test_microscaling_formats():
         ("add.s32 $0, $1;", "takes 3 operands"),
         ("mov.u32 $0, %laneid;", "%laneid"),
         ("mov.b32 $0, $7;", r"\$7"),
+        ("add.s32 $0, !$1, 1;", "not a declared register"),
         ("mov.b32 $0, 12z;", "not a literal"),
     ],
 )

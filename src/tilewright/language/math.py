@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tilewright.errors import CompilationError
+from tilewright.ir.rules import MATH_FUNCTIONS
 from tilewright.language.arithmetic import abs, divide, umulhi
 from tilewright.language.context import builder
 from tilewright.language.dtypes import float32
@@ -40,6 +41,8 @@ def at_least_single(compute: Callable[..., Any], *operands: Any) -> Any:
 
 def apply(name: str, *operands: Any) -> Any:
     """One of the IR's mathematical functions."""
+    if len(operands) != MATH_FUNCTIONS[name]:
+        raise CompilationError(f"{name} takes {MATH_FUNCTIONS[name]} arguments, but was given {len(operands)}")
     return at_least_single(lambda *xs: tensor(builder().math(name, *(x.handle for x in xs)), xs[0].dtype), *operands)
 
 

@@ -141,11 +141,7 @@ __all__ = sorted(_FUNCTIONS)
 
 @cache
 def _named(name: str) -> Callable[..., Any]:
-    arity = MATH_FUNCTIONS.get(name)
-
     def function(*operands: Any) -> Any:
-        if arity and len(operands) != arity:
-            raise CompilationError(f"{name} takes {arity} arguments, but was given {len(operands)}")
         return _FUNCTIONS[name](*operands)
 
     function.__name__ = function.__qualname__ = name

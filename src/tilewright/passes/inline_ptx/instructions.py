@@ -103,9 +103,9 @@ def _float_lane(step: _Step) -> Value:
     return saturated(step.make, result, step.has("sat", "relu"))
 
 
-def _function(name: str, step: _Step, x: Value) -> Value:
-    make = step.make
-    return make.cast(make.math(name, make.cast(x, F64 if step.element is F64 else F32)), step.element)
+def _function(name: str, step: _Step, *operands: Value) -> Value:
+    make, wide = step.make, F64 if step.element is F64 else F32
+    return make.cast(make.math(name, *(make.cast(x, wide) for x in operands)), step.element)
 
 
 def _extreme(kind: OpKind, step: _Step, x: Value, y: Value) -> Value:
@@ -124,7 +124,7 @@ _ON_FLOATS: dict[str, tuple[int, Callable[..., Value]]] = {
     "abs": (1, lambda step, x: step.make.unary(ops.ABS, x)),
     "min": (2, partial(_extreme, ops.MIN)),
     "max": (2, partial(_extreme, ops.MAX)),
-    "copysign": (2, lambda step, sign, x: step.make.math("copysign", x, sign)),
+    "copysign": (2, lambda step, sign, x: _function("copysign", step, x, sign)),
     **{opcode: (1, partial(_function, name)) for opcode, name in _FUNCTIONS.items()},
 }
 

@@ -59,7 +59,7 @@ class Registers:
             names = operand.strip("{}").split(",")
             part = _unsigned(element.bits // len(names))
             return self.as_type(self.packed([self.read(name, part) for name in names]), element)
-        if operand.startswith("!"):
+        if operand.startswith("!") and element is I1:
             return self.builder.not_(self.read(operand[1:], I1))
         if re.match(r"[-+.\d]", operand):
             return self.as_type(self.constant(*_literal(operand, element)), element)
