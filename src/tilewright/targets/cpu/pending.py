@@ -1,9 +1,10 @@
 """Gathers atomic updates that nobody waits for in the thread's scratch, and applies the totals later.
 
-Locked instructions are slow, and much slower on an address that other threads want too, as in a histogram or a gradient.
-If a kernel never looks at an atomic's result and has no other way to synchronise, nothing can tell when an update lands,
-except a later access of the same program. So the totals are applied before any such access that reaches their range, and
-at the end of each call. A table holds the first blocks of memory to be updated; updates of other blocks go straight there.
+Locked instructions are slow, and much slower on an address that other threads want too, as in a histogram or a
+gradient. If a kernel never looks at an atomic's result and has no other way to synchronise, nothing can tell when an
+update lands, except a later access of the same program. So the totals are applied before any such access that reaches
+their range, and at the end of each call. A table holds the first blocks of memory to be updated; updates of other
+blocks go straight there.
 """
 
 from __future__ import annotations
