@@ -102,10 +102,6 @@ class Loops:
     def innermost(self, block: Block) -> Loop | None:
         return self._innermost.get(block)
 
-    def headed_by(self, block: Block) -> Loop | None:
-        loop = self._innermost.get(block)
-        return loop if loop and loop.header is block else None
-
     def depth(self, block: Block) -> int:
         """How many loops hold the block."""
         loop = self._innermost.get(block)

@@ -48,9 +48,9 @@ def _recipe(op: Operation, recipes: dict[Value, list[Operation]]) -> list[Operat
 def _recompute_operands(op: Operation, recipes: dict[Value, list[Operation]]) -> None:
     assert op.block is not None
     copies: dict[Any, Any] = {}
-    for index, operand in enumerate(op.operands):
+    for operand in op.operands:
         if operand in recipes:
             for step in recipes[operand]:
                 if step.result not in copies:
                     op.block.insert(clone_op(step, copies), op)
-            op.set_operand(index, copies[operand])
+            op.replace_uses_of_with(operand, copies[operand])
