@@ -17,6 +17,11 @@ def _padded(size):
     return tilewright.next_power_of_2(size)
 
 
+@tl.core.builtin
+def _halved(size, *, _semantic):
+    return tl.constexpr(size.value // 2)
+
+
 @tilewright.jit
 def _power(x, N: tl.constexpr):
     return 1 if N == 0 else x * _power(x, N - 1)
@@ -28,7 +33,7 @@ def _constants(out, one, missing, MODE: tl.constexpr, SIZE: tl.constexpr = 3):
     tl.static_assert(padded == WIDTH and f"{MODE}{SIZE}" == "cube3" and out.dtype.element_ty is tl.int32)
     if missing is not None:
         this_is_never_looked_at()  # noqa: F821
-    half = padded // 2
+    half = _halved(padded)
     i = tl.arange(0, half)
     tl.store(out + i, _power(i + 2, 3) + one.to(tl.int8))
     minus_seven = -7

@@ -60,6 +60,7 @@ def _linear_recurrence(a1, b1, a2, b2):
 
 @tilewright.jit
 def _larger_magnitude(a, b):
+    tl.static_assert((a + tl.zeros((1,), tl.int1)).dtype.is_int())  # as PyTorch's helpers ask for a type
     if tl.abs(a) > tl.abs(b):
         return a
     return b

@@ -115,6 +115,10 @@ class Translation:
     def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         while hasattr(type(function), "run") and not isinstance(function, KernelFunction) and hasattr(function, "fn"):
             function = function.fn  # a kernel under an autotuner or heuristics
+        if hasattr(function, "__triton_builtin__"):
+            from tilewright.language.extra.external import call_builtin
+
+            return unwrap(call_builtin(function, args, kwargs))
         if not isinstance(function, KernelFunction):
             return unwrap(function(*args, **kwargs))
         if self._depth == MOST_NESTED_CALLS:

@@ -9,8 +9,7 @@ from tilewright import language
 from tilewright.language.blocks import block_ptr
 from tilewright.language.blocks import tensor_descriptor as tensor_descriptor_base
 from tilewright.language.constants import unwrap as _unwrap_if_constexpr
-from tilewright.language.extra.external import extern, extern_elementwise
-from tilewright.language.extra.external import extern as builtin
+from tilewright.language.extra.external import builtin, extern, extern_elementwise
 from tilewright.language.shapes import item
 from tilewright.language.structures import aggregate as _aggregate
 

@@ -37,10 +37,13 @@ def map_elementwise(scalar_fn: Callable[..., Any], *args: Any, pack: int = 1) ->
             scalar_fn, [tensor(p, x.dtype) for p, x in zip(function.parameters, inputs, strict=True)], {}
         )
         scalars = list(map(to_tensor, given if isinstance(given, tuple) else (given,)))
-        builder().return_(*(scalar.handle for scalar in scalars))
+        end = builder().return_(*(scalar.handle for scalar in scalars))
+    from tilewright.passes.dead_code import dead_code
+
+    dead_code(function)  # a tile may have been made only to ask for its type
     if len(scalars) % pack or any(value.type.shape for op in function.ops() for value in (*op.operands, *op.results)):
         raise CompilationError(f"the mapped function must work on scalars, and give {pack} for each result")
-    handles = _Replay(function, inputs[0].shape).run([x.handle for x in inputs], [x.handle for x in scalars])
+    handles = _Replay(function, inputs[0].shape).run([x.handle for x in inputs], end.operands)
     lanes = [tensor(handle, scalar.dtype) for handle, scalar in zip(handles, scalars, strict=True)]
     results = []
     for start in range(0, len(lanes), pack):

@@ -63,12 +63,20 @@ def _combining_function(combine: Combiner, types: list[dtype_class]) -> Function
                     hint="convert the input or the result with `.to(...)`",
                 )
         state.builder.return_(*(convert(result, type).handle for result, type in zip(results, types, strict=True)))
+    _check_combines_scalars(function)
+    return function
+
+
+def _check_combines_scalars(function: Function) -> None:
+    from tilewright.passes.dead_code import dead_code
+
+    dead_code(function)  # a tile may have been made only to ask for its type
+    name = function.name.partition(".")[0]
     for op in function.ops():
         if op.effects is not Effect.NONE or any(result.type.shape for result in op.results):
             raise CompilationError(f"{name} combines scalars, so it may not touch memory, make tiles, print or assert")
         if any(operand.block and operand.block.function is not function for operand in op.operands):
             raise CompilationError(f"{name} uses a run-time value from outside", hint="pass it as one more input tile")
-    return function
 
 
 def _reduce(inputs: Sequence[tensor], axis: int | None, combine: Combiner, keep_dims: bool) -> list[Any]:

@@ -1,17 +1,36 @@
-"""The way in which libraries declare further functions of libdevice."""
+"""The ways in which libraries extend Triton's language."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tilewright.errors import CompilationError
-from tilewright.language.constants import constexpr_function
-from tilewright.language.tensors import convert, to_tensor
+from tilewright.language.constants import constexpr, constexpr_function
+from tilewright.language.structures import Structure
+from tilewright.language.tensors import convert, tensor, to_tensor
 
 extern = constexpr_function
 # Symbols that differ from the function's name by more than the marks of their operand types.
 _RENAMED = {"isnand": "isnan", "isinfd": "isinf", "signbitd": "signbit", "powi": "pow", "llabs": "abs"}
+
+
+def builtin(function: Any) -> Any:
+    """Mark a Python function that expects each compile-time argument in a `constexpr` wrapper."""
+    function.__triton_builtin__ = True
+    return function
+
+
+def call_builtin(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Where Triton would pass its builder, the function is given None."""
+
+    def wrapped(value: Any) -> Any:
+        return value if isinstance(value, tensor | tuple | Structure) else constexpr(value)
+
+    internals = inspect.signature(function).parameters.keys() & {"_semantic", "_builder", "_generator"}
+    keywords = {name: wrapped(value) for name, value in kwargs.items()} | dict.fromkeys(internals)
+    return function(*map(wrapped, args), **keywords)
 
 
 def extern_elementwise(
