@@ -161,6 +161,14 @@ class GPT2:
 
     def __init__(self, model: transformers.GPT2LMHeadModel) -> None:
         self.config = config = model.config
+        is_usual = config.activation_function == "gelu_new" and config.n_inner in (None, 4 * config.n_embd)
+        if (
+            not is_usual
+            or not config.scale_attn_weights
+            or config.scale_attn_by_inverse_layer_idx
+            or config.n_embd % 16
+        ):
+            raise ValueError("only GPT-2's own architecture is supported, at a width that is a multiple of 16")
         body = model.requires_grad_(False).transformer
         self.words, self.places = body.wte.weight, body.wpe.weight
         self.blocks = [Block(block, config) for block in body.h]
@@ -217,7 +225,10 @@ def main() -> None:
     models = GPT2(weights), Reference(weights)
     prompt = tokenizer.encode(options.prompt)
 
-    ours, theirs = (generate(model, prompt, options.new_tokens)[0] for model in models)  # this also warms both up
+    try:
+        ours, theirs = (generate(model, prompt, options.new_tokens)[0] for model in models)  # this warms both up too
+    except ValueError as error:
+        parser.error(str(error))
     print(f"{options.prompt}[{tokenizer.decode(ours)}]\n")
     if ours != theirs:
         raise SystemExit(f"transformers went on differently: {tokenizer.decode(theirs)}")
