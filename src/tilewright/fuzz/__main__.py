@@ -67,8 +67,10 @@ def _write_shrunk(worker: Worker, seed: int, failure: Failure, options: argparse
         return found is not None and found.kind == failure.kind
 
     case = _case(seed, options)
-    source = (case if failure.kind == "hang" else shrink(case, lambda smaller: fails_alike(smaller.source()))).source()
-    failure = worker.check(source, options.target) or failure
+    if failure.kind != "hang":
+        case = shrink(case, lambda smaller: fails_alike(smaller.source()))
+        failure = worker.check(case.source(), options.target) or failure
+    source = case.source()
     verdict = "fails too" if worker.check(source, OPTIMIZED) else "agrees"
     heading = f"On {options.target}: {failure.detail.rstrip()}\nThe optimised IR, interpreted, {verdict}."
     options.output.mkdir(parents=True, exist_ok=True)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import multiprocessing
 import os
 import shutil
+import signal
+import sys
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -24,6 +27,8 @@ class Worker:
         self._process = multiprocessing.get_context("spawn").Process(target=_serve, args=(theirs, self._folder))
         self._process.start()
         theirs.close()
+        assert self._process.pid
+        self._group = self._process.pid
 
     def check(self, source: str, target: str) -> Failure | None:
         self._connection.send((source, target))
@@ -39,11 +44,16 @@ class Worker:
         return failure
 
     def close(self) -> None:
+        if sys.platform != "win32":
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._group, signal.SIGKILL)  # with any assembler that it started
         self._process.kill()
         self._process.join()
 
 
 def _serve(connection: Connection, folder: Path) -> None:
+    if sys.platform != "win32":
+        os.setpgrp()
     cache = folder / "cache"
     os.environ.update(TILEWRIGHT_CACHE_DIR=str(cache), TILEWRIGHT_VERIFY=os.environ.get("TILEWRIGHT_VERIFY", "1"))
     for number in itertools.count():
