@@ -203,9 +203,12 @@ class Addresses:
         return stride and Stride(stride.step, _merge(inherited, stride.conditions))
 
     def _where_stride(self, op: Operation, axis: int) -> Stride | None:
-        """`where(offsets < n, offsets, 0)` is `offsets` while the bound holds."""
+        """`where(offsets < n, offsets, 0)` is `offsets` while the bound holds.
+
+        The other side must have a stride too: any element of a strided tile can be computed without its row's loads.
+        """
         bounds, chosen = self.mask_bounds(op.operands[0], axis), self.stride(op.operands[1], axis)
-        if chosen and bounds.is_complete and chosen.step.constant != 0:
+        if chosen and chosen.step.constant != 0 and bounds.is_complete and self.stride(op.operands[2], axis):
             return Stride(chosen.step, _merge(chosen.conditions, bounds.conditions, bounds.parts))
         return None
 

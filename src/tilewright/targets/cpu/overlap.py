@@ -13,6 +13,7 @@ from typing import NamedTuple
 from tilewright.analysis.addresses import Addresses, NoWrap
 from tilewright.ir import ops
 from tilewright.ir.graph import Operation
+from tilewright.ir.match import is_uniform
 from tilewright.ir.types import I1, I64, U64
 from tilewright.ir.values import Argument, Constant, Value
 from tilewright.targets.cpu.evaluate import Evaluator, Index
@@ -40,11 +41,16 @@ def is_in_place(store: Operation, load: Operation, addresses: Addresses) -> bool
     if pointer is not load.operands[0] or len(squeeze(pointer.type)) > 1:
         return False
     stride = addresses.stride(pointer, vector_axis(pointer.type))
-    return bool(stride and stride.step.constant == 1 and all(isinstance(c, NoWrap) for c in stride.conditions))
+    if not stride or stride.step.constant != 1:
+        return False
+    # Offsets that wrap around move further than any tile reaches, unless they are narrow.
+    return all(isinstance(condition, NoWrap) and condition.value.type.bits >= 32 for condition in stride.conditions)
 
 
 def has_extent(access: Operation, addresses: Addresses) -> bool:
     pointer = access.operands[0]
+    if pointer.type.shape and pointer.type.size == 1:
+        return is_uniform(pointer)  # its strides say nothing, so it may depend on a load of its own nest
     axes = range(len(pointer.type.shape))
     return len(squeeze(pointer.type)) <= _HIGHEST_RANK and all(addresses.stride(pointer, axis) for axis in axes)
 
