@@ -22,6 +22,7 @@ from tilewright import simulator
 
 INVALID_VALUE, NO_DEVICE, INVALID_DEVICE, INVALID_IMAGE, INVALID_CONTEXT = 1, 100, 101, 200, 201
 INVALID_HANDLE, NOT_FOUND, ILLEGAL_ADDRESS, ASSERT, NOT_SUPPORTED, CAPTURE_UNSUPPORTED = 400, 500, 700, 710, 801, 900
+OUT_OF_RESOURCES = 701
 SHARED_LIMITS = {75: 64 << 10, 80: 163 << 10, 86: 99 << 10, 90: 227 << 10, 120: 99 << 10}
 FIRST_CONTEXT = 0x1000
 
@@ -75,7 +76,7 @@ class MockDriver(threading.local):
 class Machine:
     def __init__(self, *capabilities, version=13000):
         self.capabilities, self.version = capabilities, version
-        self.ptx_of_cubin = {}  # the test fills this in, since the simulator cannot run machine code
+        self.builds = {}  # metadata by cubin: the test fills this in, since the simulator cannot run machine code
         self.memory, self.objects, self.graphs, self.failures = {}, {}, {}, {}
         self.calls, self.launches = [], []
         self.fault, self.clock = 0, 0.0
@@ -138,14 +139,15 @@ class Machine:
 
     def cuModuleLoadData(self, contexts, out, image):
         if ctypes.string_at(image, 4) != b"\x7fELF":
-            ptx = ctypes.string_at(image).decode()
+            ptx, registers = ctypes.string_at(image).decode(), 0
         elif self.version < 13000:
             return INVALID_IMAGE
         else:
             header = ctypes.string_at(image, 64)
-            cubins = (cubin for cubin in self.ptx_of_cubin if cubin.startswith(header))
-            ptx = self.ptx_of_cubin[next(cubin for cubin in cubins if ctypes.string_at(image, len(cubin)) == cubin)]
-        return self._new(out, ptx=ptx, context=contexts[-1])
+            cubins = (cubin for cubin in self.builds if cubin.startswith(header))
+            build = self.builds[next(cubin for cubin in cubins if ctypes.string_at(image, len(cubin)) == cubin)]
+            ptx, registers = build["ptx"], build["registers"]
+        return self._new(out, ptx=ptx, registers=registers, context=contexts[-1])
 
     def cuModuleGetFunction(self, _, out, handle, name):
         module = self.objects[handle]
@@ -169,6 +171,9 @@ class Machine:
             return INVALID_HANDLE
         if 0 in (x, y, z) or max(y, z) > 65535 or shared > function.shared_limit or extra:
             return INVALID_VALUE
+        # As cuda_occupancy.h counts: 256 registers at a time for each warp, and warps four at a time.
+        if -(-function.module.registers // 8) * 256 * -(-threads // 128) * 4 > 65536:
+            return OUT_OF_RESOURCES
         values = list(map(ctypes.string_at, _array(c_uint64, pointers, len(function.sizes)), function.sizes))
         self.launches.append(SimpleNamespace(ptx=function.module.ptx, stream=stream, context=contexts[-1]))
         launch = function.name, (x, y, z), (threads, rows, layers), shared, values

@@ -36,7 +36,7 @@ def plug(monkeypatch):
         def noting(function):
             def noted(*arguments):
                 if (build := function(*arguments)) and "ptx" in build.metadata:
-                    machine.ptx_of_cubin[build.binary] = build.metadata["ptx"]
+                    machine.builds[build.binary] = build.metadata
                 return build
 
             return noted
@@ -194,6 +194,18 @@ def test_large_shared_memory_is_asked_for_and_hopper_waits_to_be(plug, torch):
     compiled = tilewright.jit(matmul)[(1,)](a, b, c, 128, 128, 128, 128, num_warps=8)
     assert torch.equal(c, a.float() @ b.float())
     assert compiled.metadata.shared > 48 << 10 and "wgmma" not in machine.launches[0].ptx
+
+
+@pytest.mark.parametrize("maxnreg", [None, 200])
+def test_a_block_never_has_more_registers_than_a_multiprocessor(gpu, maxnreg):
+    @tilewright.jit
+    def centre(x, N: tl.constexpr):
+        row = tl.load(x + tl.arange(0, N))
+        tl.store(x + tl.arange(0, N), row - tl.max(row))
+
+    x = Foreign(gpu, range(1 << 16))
+    compiled = centre[(1,)](x, 1 << 16, num_warps=32, maxnreg=maxnreg, on_spill="ignore", disabled_passes=("retry",))
+    assert x.array[0] == -65535 and compiled.n_regs == 64 and ".reqntid 1024" in compiled.asm["ptx"]
 
 
 def test_the_autotuner_times_with_events(gpu, kernel):

@@ -13,7 +13,7 @@ from tilewright.runtime.arrays import Array
 from tilewright.runtime.cuda.tensor_maps import Encoding, TensorMaps
 from tilewright.runtime.grid import Grid
 from tilewright.runtime.slots import pack_slots
-from tilewright.targets.nvidia.architectures import MAX_GRID, MAX_REGISTERS, MAX_THREADS, REGISTER_FILE
+from tilewright.targets.nvidia.architectures import MAX_GRID, MAX_REGISTERS, MAX_THREADS, REGISTER_FILE, register_limit
 
 if TYPE_CHECKING:
     from tilewright.runtime.drivers import Driver, Program
@@ -90,7 +90,7 @@ def check_spills(compilation: Compilation) -> None:
 
 def _remedies(metadata: dict[str, Any], maxnreg: int | None) -> str:
     threads = metadata["threads"]
-    if maxnreg and maxnreg < min(MAX_REGISTERS, REGISTER_FILE // threads):
+    if maxnreg and maxnreg < register_limit(threads):
         return f"raise maxnreg from {maxnreg}, or use smaller tiles"
     if 2 * threads <= MAX_THREADS and threads * MAX_REGISTERS < REGISTER_FILE * 0.9:
         return "use smaller tiles, or spread them over more threads with a larger num_warps"

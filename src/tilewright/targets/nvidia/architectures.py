@@ -49,6 +49,12 @@ class Architecture(NamedTuple):
         return _SHARED_KIB.get(self.number, _LEAST_SHARED_KIB) * 1024
 
 
+def register_limit(threads: int) -> int:
+    """The most for each thread of a block that can be launched. Warps are dealt out to four quarters of the file."""
+    warps_in_quarter = -(-threads // (4 * WARP_SIZE))
+    return min(MAX_REGISTERS, REGISTER_FILE // (4 * WARP_SIZE * warps_in_quarter) // 8 * 8)
+
+
 def parse_architecture(name: str | int) -> int:
     """The number in `sm_80`, `sm_90a` or `80`."""
     match = re.fullmatch(r"(?:sm_)?([0-9]{2,3})a?", str(name))

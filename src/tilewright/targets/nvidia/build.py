@@ -21,7 +21,7 @@ from tilewright.targets.gpu.lower import lower
 from tilewright.targets.gpu.retry import build_with_retry
 from tilewright.targets.llvm.emit import emit_llvm
 from tilewright.targets.nvidia import codegen, ptxas
-from tilewright.targets.nvidia.architectures import MAX_REGISTERS, MAX_THREADS, WARP_SIZE, Architecture
+from tilewright.targets.nvidia.architectures import MAX_REGISTERS, MAX_THREADS, WARP_SIZE, Architecture, register_limit
 from tilewright.targets.nvidia.atomics import expand_atomics
 from tilewright.targets.nvidia.conversions import lower_narrow_floats
 from tilewright.targets.nvidia.dialect import NvptxDialect, entry_name
@@ -99,7 +99,8 @@ def lanes_to_ptx(module: Module, runner: Runner, architecture: Architecture, thr
     runner.step("outline_math", module, lambda: outline_math(module))
     runner.stage("lanes", lambda: print_module(module))
     kernel.name = entry_name(kernel.name)
-    max_registers = kernel.attrs.get("max_registers") or (options.maxnreg and min(options.maxnreg, MAX_REGISTERS))
+    # ptxas obeys `.maxnreg` even where that many registers leave no room for the threads.
+    max_registers = kernel.attrs.get("max_registers") or min(options.maxnreg or 0, register_limit(threads))
     dialect = NvptxDialect(codegen.data_layout(architecture), threads, max_registers)
     text = _stage(runner, "llvm", lambda: emit_llvm(module, dialect, options.enable_fp_fusion))
     return _stage(runner, "ptx", lambda: codegen.generate_ptx(text, architecture))

@@ -44,7 +44,7 @@ class NvptxDialect(Dialect):
             held_as_integers=(F8E4M3, F8E5M2),
             emission_kind="DebugDirectivesOnly",
         )
-        self._limits = {"reqntid": threads} | ({"maxnreg": max_registers} if max_registers else {})
+        self._limits = {"reqntidx": threads} | ({"maxnreg": max_registers} if max_registers else {})
 
     def function_header(self, writer: Writer, function: Function, prototype: str) -> str:
         if function is not writer.module.kernel:
