@@ -1,5 +1,7 @@
 """The Hopper schedule, launched on the simulator."""
 
+import linecache
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -64,12 +66,16 @@ def test_plain_pointers_reach_the_copy_engine_with_ragged_edges_and_any_trip_cou
         ("f2", "", (64, 128, 16), 8, "m64n64k16.f32.f16.f16"),
         ("f4", "b", (64, 32, 64), 4, "m64n32k8.f32.tf32.tf32"),
         ("f4", "ab", (64, 32, 16), 4, "m64n32k8.f32.tf32.tf32"),
+        ("f4", "", (128, 64, 16), 4, "m64n128k8.f32.tf32.tf32"),  # as the transposed product
         ("i1", "b", (64, 16, 64), 8, "m64n16k32.s32.s8.s8"),
         (ml_dtypes.float8_e4m3fn, "b", (64, 32, 32), 4, "m64n32k32.f32.e4m3.e4m3"),
     ],
 )
 def test_each_form_of_wgmma(dtype, flipped, tile, warps, form):
-    assert form in ptx_of(run_matmul((80, 48, 80), tile, dtype, flipped, num_warps=warps, num_stages=2))
+    kernel = run_matmul((80, 48, 80), tile, dtype, flipped, num_warps=warps, num_stages=2)
+    assert form in ptx_of(kernel)
+    in_conflict = [linecache.getline(at.file, at.line) for at in kernel.program.report.bank_conflicts_by_line]
+    assert not any("tl.dot" in line for line in in_conflict)
 
 
 def test_large_tiles_move_registers_to_the_consumers():

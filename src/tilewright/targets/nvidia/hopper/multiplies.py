@@ -1,7 +1,8 @@
 """Turns dots into `wgmma`, which reads its operands from shared memory, or the left one from registers.
 
-An operand that a ring already holds is read in place. Only halves can be transposed on the way, so a dot whose right
-operand lies in a ring the wrong way round stays with `mma.sync`.
+An operand that a ring already holds is read in place. Only halves can be transposed on the way. If a ring has another
+right operand the wrong way round, tf32 computes the transposed product, in which that operand comes from registers; a
+dot of bytes stays with `mma.sync`.
 
     dot (shared_load %s, %i), %b, %c      ->      shared_store %t, 0, %b; multiply undef, undef, %c, 1, %s, %i, %t, 0
 """
@@ -23,6 +24,7 @@ from tilewright.ir.types import F32, I1, I32
 from tilewright.ir.values import Constant, Value
 from tilewright.targets.gpu import ops as gpu
 from tilewright.targets.gpu.dots import DotPlan, instruction_for, named_bits, place, source_of
+from tilewright.targets.gpu.lookahead import dot_fed_by
 from tilewright.targets.gpu.staging import allocate
 from tilewright.targets.nvidia.hopper import ops as hopper
 from tilewright.targets.nvidia.hopper.panels import ALIGNMENT, Panels, panels_along
@@ -58,7 +60,10 @@ def form_multiplies(kernel: Function, schedule: HopperSchedule) -> None:
             continue
         right = _in_ring(dot, 1, schedule)
         if right is None and made_by(_under_views(dot.operands[1])[0], gpu.SHARED_LOAD):
-            continue
+            if not _gains_by_transposing(dot, schedule):
+                continue
+            dot = _transposed(dot)
+            right = _in_ring(dot, 1, schedule)
         left = _in_ring(dot, 0, schedule)
         if left is None and not _stays_in_registers(dot, loops):
             left = _stored(dot, 0, stored, loops, alignment, schedule)
@@ -76,11 +81,29 @@ def form_multiplies(kernel: Function, schedule: HopperSchedule) -> None:
         erase_unused(unused)
 
 
-def plan_multiply(op: Operation, schedule: HopperSchedule) -> DotPlan:
+def _gains_by_transposing(dot: Operation, schedule: HopperSchedule) -> bool:
+    """Bytes would have to be gathered one by one, and a result that feeds a dot would leave its warps."""
+    is_wide = dot.operands[0].type.element is F32 and dot.result.type.shape[1] >= ROWS
+    return is_wide and not dot_fed_by(dot.result) and _in_ring(dot, 0, schedule) is not None
+
+
+def _transposed(dot: Operation) -> Operation:
+    b = Builder.before(dot)
+    left, right, total = (b.permute(operand, (1, 0)) for operand in dot.operands)
+    swapped = b.op(ops.DOT, (right, left, total), [total.type], **dot.attrs)
+    dot.replace_with(b.permute(swapped.result, (1, 0)))
+    return swapped
+
+
+def plan_multiply(op: Operation, schedule: HopperSchedule, alignment: Alignment) -> DotPlan:
     """A warp has 16 rows, as for `mma.sync`. Warpgroups share out the rows, and then the columns."""
     bits, (a, b, c) = named_bits(op), (operand.type for operand in op.operands[:3])
     instruction = schedule.machine.matrix_instruction(a.element, b.element, c.element)
     assert instruction is not None
+    if a.element is F32 and source_of(op.operands[0], alignment)[1] == bits[0]["m0"]:
+        # Rows from registers may come in any order. In this one, a warp's reads down the panels meet in no bank.
+        for named in (bits[0], bits[2]):
+            named["m2"], named["m4"] = named["m4"], named["m2"]
     rows = [f"m{k}" for k in range(log2(ROWS // WARPGROUP), log2(c.shape[0]))]
     columns = [f"n{k}" for k in reversed(range(log2(_LEAST_COLUMNS), log2(c.shape[1])))]
     count = schedule.thread_bits - schedule.machine.lane_bits

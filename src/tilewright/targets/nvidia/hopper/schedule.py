@@ -53,7 +53,11 @@ class HopperSchedule(Schedule):
             self.module.kernel.attrs["max_registers"] = budget.launched
 
     def plan_dot(self, op: Operation, is_chained: bool, alignment: Alignment) -> DotPlan:
-        return plan_multiply(op, self) if op.kind is hopper.MULTIPLY else super().plan_dot(op, is_chained, alignment)
+        return (
+            plan_multiply(op, self, alignment)
+            if op.kind is hopper.MULTIPLY
+            else super().plan_dot(op, is_chained, alignment)
+        )
 
     def dot_demands(self, op: Operation, plan: DotPlan) -> list[Layout | None]:
         return [*plan.layouts, *[None] * (len(op.operands) - len(plan.layouts))]
