@@ -16,7 +16,7 @@ from tilewright.passes.dead_code import dead_code
 from tilewright.targets.cpu import prepare
 from tilewright.targets.cpu.combiner import plain_function
 from tilewright.targets.cpu.one_row import expand_one_row_dots
-from tilewright.targets.cpu.ops import EXTENT, PACK, TRIMMED_DOT
+from tilewright.targets.cpu.ops import EXTENT, PACK, TRIMMED_DOT, TRUNCATE
 from tilewright.targets.cpu.unit import AVX2
 
 
@@ -108,6 +108,8 @@ def spell_out(module):
         b, size = Builder.before(op), op.operands[0].type.size
         ends = b.select(b.reshape(op.operands[0], (size,)), b.add(b.arange(size), 1), 0)
         op.replace_with(b.value(ops.REDUCE, (ends,), I32, axis=0, combine=module.add(plain_function(ops.MAX, I32))))
+    for op in module.kernel.ops(TRUNCATE):
+        op.replace_with(Builder.before(op).cast(op.operands[0], op.result.type.element))
     for op in module.kernel.ops(TRIMMED_DOT):
         b, (left, right, given, rows, columns, depth) = Builder.before(op), op.operands
         left, right = _cut(b, left, 1, depth, 0), _cut(b, right, 0, depth, 0)
