@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+
+import llvmlite.binding as llvm
 
 from tilewright.ir import ops
 from tilewright.ir.graph import Module
@@ -30,7 +31,7 @@ from tilewright.targets.numerics.math import expand_math
 
 
 def build(module: Module, runner: Runner, processor: machine.Processor, unit: VectorUnit) -> Build:
-    def require(rewrite: Callable[..., object], *arguments: Any) -> None:
+    def require(rewrite: Callable[..., object], *arguments: object) -> None:
         """A pass that later ones depend on, which therefore cannot be disabled."""
         runner.step(rewrite.__name__, module, lambda: [rewrite(each, *arguments) for each in list(module.functions)])
 
@@ -45,7 +46,7 @@ def build(module: Module, runner: Runner, processor: machine.Processor, unit: Ve
         require(prepare.pack_dots, unit)
         runner.run(module, (simplify, hoist_invariants, cse, dead_code))
 
-    metadata: dict[str, Any] = {"vector_unit": unit.name}
+    metadata: dict[str, object] = {"vector_unit": unit.name}
     runner.step("lower", module, lambda: metadata.update(lower(module, unit, runner)))
     runner.apply(module, dead_code)
     runner.apply(module, vectorize, CpuCosts(unit), runner)
@@ -60,7 +61,7 @@ def build(module: Module, runner: Runner, processor: machine.Processor, unit: Ve
     text = emit_llvm(module, CpuDialect(processor.triple, str(target.target_data)), runner.options.enable_fp_fusion)
     runner.stage("llvm", lambda: text)
 
-    def parsed() -> Any:
+    def parsed() -> llvm.ModuleRef:
         code = machine.parse(text)
         if any(module.kernel.ops(ops.ALLOCA)):
             machine.optimize(code, target, ["sroa"])

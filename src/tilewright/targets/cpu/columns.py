@@ -19,7 +19,7 @@ from tilewright.targets.cpu.steps import Nest, long_axes
 
 
 def runs_down_columns(frame: Frame, nest: Nest) -> bool:
-    """Whether a nest only sums the columns of something that is in the cache already."""
+    """Whether a nest only reduces the columns of something that is in the cache already."""
     return (
         bool(nest.sinks)
         and not nest.accesses

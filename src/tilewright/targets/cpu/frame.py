@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tilewright.ir import ops
 from tilewright.ir.graph import Function, Module, Operation
@@ -17,8 +17,12 @@ from tilewright.targets.cpu.scratch import Placement, small_places
 from tilewright.targets.cpu.steps import Plan
 from tilewright.targets.cpu.unit import VectorUnit
 
-# Scratch starts with the fault slots, a dummy element and the tiles.
+if TYPE_CHECKING:
+    from tilewright.targets.cpu.pending import Pending
+    from tilewright.targets.cpu.prefetch import Forecast
+
 _REGISTERS_FOR_TILE = 4
+# Scratch starts with the fault slots, a dummy element and the tiles.
 _DUMMY = 8 * FAULT_SLOTS
 _TILES = _DUMMY + SCRATCH_ALIGNMENT
 
@@ -43,15 +47,14 @@ class Frame:
         self.relocated: dict[Value, Value] = {}  # tiles whose address is chosen when the kernel runs
         self.scratch_bytes = _TILES + placement.size
         self._spare = range(0)
-        self.forecasts: dict[Operation, Any] = {}
+        self.forecasts: dict[Operation, Forecast] = {}
         self.scalars: dict[Value, Value] = {}
         self.helpers: dict[object, Function] = {}
-        self.sites: list[dict[str, Any]] = []
+        self.sites: list[dict[str, object]] = []
         self.grid: Sequence[Value] = ()  # of i64, as are the next two
         self.program_ids: Sequence[Value] = ()
         self.program: Value = Constant(I64, 0)
-        self.pending: Any = None  # where atomic updates wait, if they may
-        self.may_stream = False
+        self.pending: Pending | None = None  # where atomic updates wait, if they may
         self.has_streamed = False
         self._scratch = entry.parameters[1]
         # LLVM keeps these in registers if it can see which part each access touches.
@@ -95,7 +98,7 @@ class Frame:
         operands = start, Constant(U8, 0), Constant(I64, size), Constant(I1, 0)
         self.b.op(ops.EXTERN, operands, (), name="llvm.memset.p0.i64")
 
-    def add_site(self, op: Operation, **site: Any) -> int:
+    def add_site(self, op: Operation, **site: object) -> int:
         """Describe an operation to the runtime, and give the status that stands for a fault there."""
         at = op.location
         self.sites.append({"kind": op.kind.name, "location": at and [at.file, at.line, at.column, at.function], **site})

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from tilewright.ir import ops
 from tilewright.ir.graph import Block, Function, Module, Operation
-from tilewright.ir.kinds import Effect
 from tilewright.ir.loops import Loops
 from tilewright.ir.types import I1, I32, I64, U8, PointerType
 from tilewright.ir.values import Constant, Value
@@ -28,15 +26,13 @@ from tilewright.targets.cpu.steps import Nest, Plan, Shared, Single
 from tilewright.targets.cpu.unit import VectorUnit
 
 
-def lower(module: Module, unit: VectorUnit, runner: Runner) -> dict[str, Any]:
+def lower(module: Module, unit: VectorUnit, runner: Runner) -> dict[str, object]:
     """Replace the module's functions, and give the metadata that the runtime needs."""
     kernel = module.kernel
     plan = plan_kernel(kernel)
     shared = [] if "share_operands" in runner.options.disabled_passes else find_shared_operands(kernel, plan)
     entry = Function(abi.ENTRY, (PointerType(I64), PointerType(U8), I64, I64), (I32,))
     frame = Frame(entry, plan, place_tiles(kernel, plan), unit, runner)
-    # Streaming stores are not ordered with others, which matters once programs signal to each other.
-    frame.may_stream = not any(op.effects & Effect.ORDER for op in kernel.ops() if op.kind is not ops.ASSERT)
     frame.pending = None if "defer_atomics" in runner.options.disabled_passes else plan_pending(frame, kernel)
     _Lowering(frame, kernel, shared).run_programs()
     module.functions[:] = frame.module.functions

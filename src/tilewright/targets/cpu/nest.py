@@ -149,9 +149,9 @@ class _NestEmitter:
         last, state = unpack(
             b.choose(b.gt(stop, 0), lambda: b.repeat_below(stop, advance, position_value(0), *values), lambda: values)
         )
-        return last, b.choose(
-            b.lt(stop, end), lambda: self._empty(row, stop, state), lambda: state, likely=False
-        ) if live_end else state
+        if not live_end:
+            return last, state
+        return last, b.choose(b.lt(stop, end), lambda: self._empty(row, stop, state), lambda: state, likely=False)
 
     def _chunk(self, coordinates: Row, width: int, runs: Mapping[Access, Run]) -> Chunk:
         def load(evaluator: Evaluator, op: Operation) -> Value:

@@ -15,13 +15,14 @@ from tilewright.analysis.addresses import Addresses
 from tilewright.ir import ops
 from tilewright.ir.graph import Block, Function, Operation
 from tilewright.ir.kinds import Effect, OpKind
-from tilewright.ir.types import I1, I64, U8, U64, PointerType, integer_range, integer_type, vector_of
+from tilewright.ir.types import I1, I64, U8, U64, PointerType, integer_type, vector_of
 from tilewright.ir.values import Constant, Value
 from tilewright.targets.cpu.combiner import neutral_element
 from tilewright.targets.cpu.evaluate import Evaluator
 from tilewright.targets.cpu.frame import Frame
 from tilewright.targets.cpu.ops import WIDE_CAS
 from tilewright.targets.cpu.overlap import extent_of, has_extent
+from tilewright.targets.cpu.reach import Reach
 from tilewright.targets.cpu.scoped import ScopedBuilder, position_value
 
 WIDE_BYTES = 16
@@ -29,7 +30,7 @@ UPDATES = {"add": ops.ADD, "min": ops.MIN, "max": ops.MAX, "and": ops.AND, "or":
 _BLOCK_BYTES = 256
 _BLOCKS = 512
 # The table: the range of addresses that it covers, each block's address or 0, and each block's totals.
-_RANGE, _TAGS, _TOTALS = 0, 64, 64 + 8 * _BLOCKS
+_REACH, _TAGS, _TOTALS = 0, 64, 64 + 8 * _BLOCKS
 
 
 def update_together(b: ScopedBuilder, start: Value, change: Callable[[Value], Value], like: Value) -> Value:
@@ -61,13 +62,13 @@ def _accesses_after(atomics: Sequence[Operation], addresses: Addresses) -> set[O
     """The loads and stores that may follow an atomic within a program; None if one of them has no extent."""
     later: set[Operation] = set()
     seen: set[Block] = set()
-    pending: list[Operation | None] = list(atomics)
-    while pending:
-        op = pending.pop()
+    starts: list[Operation | None] = list(atomics)
+    while starts:
+        op = starts.pop()
         while op:
             if op.kind in (ops.LOAD, ops.STORE):
                 later.add(op)
-            pending += [block.first for block in op.successors if block not in seen]
+            starts += [block.first for block in op.successors if block not in seen]
             seen.update(op.successors)
             op = op.next
     return later if all(has_extent(access, addresses) for access in later) else None
@@ -85,24 +86,21 @@ class Pending:
     def _neutral(self) -> Value:
         return Constant(vector_of(self._lanes, self._element), neutral_element(self._kind, self._element))
 
-    def _range(self) -> list[Value]:
-        return [self._frame.address(self._offset + _RANGE + 8 * k, I64) for k in range(2)]
+    def _reach(self) -> Reach:
+        return Reach(self._frame.b, self._frame.address(self._offset + _REACH, I64))
 
     def begin_call(self) -> None:
-        frame, b = self._frame, self._frame.b
-        frame.clear(frame.address(self._offset + _TAGS, U8), 8 * _BLOCKS)
-        for address, number in zip(self._range(), integer_range(I64)[::-1], strict=True):
-            b.store(address, position_value(number))
+        self._frame.clear(self._frame.address(self._offset + _TAGS, U8), 8 * _BLOCKS)
+        self._reach().clear()
 
     def apply(self) -> None:
         self._frame.b.call(self._apply, self._frame.address(self._offset, U8))
 
     def before_access(self, scalars: Evaluator, access: Operation) -> None:
         if access in self._later:
-            b, extent = scalars.b, extent_of(scalars, access)
-            low, high = map(b.load, self._range())
-            is_apart = b.and_(extent.is_known, b.or_(b.le(extent.high, low), b.le(high, extent.low)))
-            b.choose(b.or_(is_apart, b.gt(low, high)), lambda: (), self.apply, likely=True)
+            b, reach = scalars.b, self._reach()
+            may_wait = b.or_(reach.misses(extent_of(scalars, access)), reach.is_empty())
+            b.choose(may_wait, lambda: (), self.apply, likely=True)
 
     def update(self, pointer: Value, values: Value, directly: Callable[[], None]) -> None:
         """Of one element, or of sixteen aligned bytes."""
@@ -117,10 +115,7 @@ class Pending:
 
         def claim() -> list[Value]:
             b.store(tag, block)
-            for end, widen, edge in zip(
-                self._range(), (b.min, b.max), (block, b.add(block, _BLOCK_BYTES)), strict=True
-            ):
-                b.store(end, widen(b.load(end), edge))
+            self._reach().widen(block, b.add(block, _BLOCK_BYTES))
             first = b.and_(place, -_BLOCK_BYTES)
             for offset in range(0, _BLOCK_BYTES, WIDE_BYTES):
                 b.store(totals_at(b.add(first, offset)), self._neutral())
@@ -139,7 +134,7 @@ class Pending:
         function = Function("apply_pending", (PointerType(U8),))
         b, (table,), neutral = ScopedBuilder(function.entry), function.parameters, self._neutral()
         bits, pointer = integer_type(self._element.bits), PointerType(self._element)
-        ends = [b.bitcast(b.addptr(table, _RANGE + 8 * k), PointerType(I64)) for k in range(2)]
+        reach = Reach(b, b.bitcast(b.addptr(table, _REACH), PointerType(I64)))
 
         def apply_group(start: Value, totals: Value) -> None:
             # Other lanes may not even be the array's, and keep their very bits.
@@ -165,8 +160,7 @@ class Pending:
             b.store(tag, position_value(0))
             b.choose(b.ne(block, 0), lambda: b.repeat(0, _BLOCK_BYTES, WIDE_BYTES, group))
 
-        b.choose(b.lt(*map(b.load, ends)), lambda: b.repeat(0, _BLOCKS, 1, apply_block))
-        for address, number in zip(ends, integer_range(I64)[::-1], strict=True):
-            b.store(address, position_value(number))
+        b.choose(reach.is_empty(), lambda: (), lambda: b.repeat(0, _BLOCKS, 1, apply_block))
+        reach.clear()
         b.return_()
         return function

@@ -46,7 +46,8 @@ def plan_kernel(function: Function) -> Plan:
         for own in steps.values():
             assign_prefetches(own, addresses)
     roots = {root_of(load.operands[0]) for load in function.ops(ops.LOAD)}
-    return Plan(steps, addresses, find_demands(function), roots, nests > _MOST_TUNED_NESTS)
+    may_synchronise = any(op.effects & Effect.ORDER and op.kind is not ops.ASSERT for op in function.ops())
+    return Plan(steps, addresses, find_demands(function), roots, may_synchronise, nests > _MOST_TUNED_NESTS)
 
 
 def _permuted(value: Value) -> Value | None:

@@ -126,8 +126,11 @@ class Shares:
 
         def fetch_row(row: Value) -> None:
             address = _row(self._frame, self._tile, row)
-            for_line = lambda offset: _fetch(self._frame, b.addptr(address, offset), (0,), _SECOND_LEVEL)  # noqa: E731
-            b.repeat(0, self._row_bytes + CACHE_LINE, CACHE_LINE, lambda at: for_line(b.min(at, self._row_bytes - 1)))
+
+            def fetch_line(at: Value) -> None:
+                _fetch(self._frame, b.addptr(address, b.min(at, self._row_bytes - 1)), (0,), _SECOND_LEVEL)
+
+            b.repeat(0, self._row_bytes + CACHE_LINE, CACHE_LINE, fetch_line)
 
         b.choose(b.lt(first, last), lambda: b.repeat(first, last, 1, fetch_row))
 

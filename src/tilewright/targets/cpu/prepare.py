@@ -49,10 +49,8 @@ def widen_totals(function: Function, module: Module) -> None:
     for op in function.ops(ops.REDUCE, ops.SCAN):
         plain, type = plain_operation(op.attrs["combine"]), op.results[0].type
         if plain and type.is_float and type.bits < 32:
-            b, attrs = (
-                Builder.before(op),
-                op.attrs | {"combine": module.add(plain_function(plain.kind, F32, **plain.attrs))},
-            )
+            b = Builder.before(op)
+            attrs = op.attrs | {"combine": module.add(plain_function(plain.kind, F32, **plain.attrs))}
             wide = b.value(op.kind, (b.cast(op.operands[0], F32),), type.with_element(F32), **attrs)
             op.replace_with(b.cast(wide, type.element))
 
@@ -119,10 +117,8 @@ def pack_dots(function: Function, unit: VectorUnit) -> None:
     dominators = Dominators(function)
     for op, live in [(dot, live_sizes(dot, dominators)) for dot in function.ops(ops.DOT)]:
         b, (left, right, given), result = Builder.before(op), op.operands, op.result.type
-        is_small = (
-            left.type.bits == 8
-            and left.type.shape[-1] << 16 - left.type.is_signed - right.type.is_signed <= _EXACT_IN_F32
-        )
+        product_bits = 16 - left.type.is_signed - right.type.is_signed  # if they are bytes
+        is_small = left.type.bits == 8 and left.type.shape[-1] << product_bits <= _EXACT_IN_F32
         sums_apart = result.is_integer and is_small  # the processor multiplies floats faster
         element = F64 if result.element is F64 else F32 if result.is_float or sums_apart else result.element
         type = result.with_element(element)

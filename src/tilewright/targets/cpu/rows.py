@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tilewright.analysis.addresses import Condition, NoWrap
 from tilewright.ir.values import Value, literal
 from tilewright.targets.cpu.access import Access, Run
-from tilewright.targets.cpu.scoped import Position, position_value
+from tilewright.targets.cpu.scoped import position_value
 from tilewright.targets.cpu.sink import Chunk
 from tilewright.targets.cpu.survey import Surveyor
 
@@ -82,5 +82,4 @@ class RowSurvey:
         return Findings(full_start, full_end, expiry, findings.runs | runs)
 
     def _surveyor(self, here: Chunk) -> Surveyor:
-        at: Position = here.coordinates[-1]
-        return Surveyor(here.evaluator, at, self._length)
+        return Surveyor(here.evaluator, here.coordinates[-1], self._length)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial, reduce
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ Position = int | Value  # a coordinate in a tile; as a value it is an i64
 class _Scope(NamedTuple):
     entrance: Operation | None  # operations may be hoisted out of the scope to just before this
     floor: int  # the outermost scope that hoisting from here reaches
-    keys: list[Any]
+    keys: list[Hashable]
 
 
 class ScopedBuilder(Builder):
@@ -31,7 +31,7 @@ class ScopedBuilder(Builder):
     def __init__(self, block: Block) -> None:
         super().__init__(block)
         self._scopes = [_Scope(None, 0, [])]
-        self._known: dict[Any, Value] = {}
+        self._known: dict[Hashable, Value] = {}
         self._depths: dict[Block | None, int] = {}
 
     @contextmanager

@@ -12,7 +12,6 @@ from tilewright.analysis.views import view_of
 from tilewright.ir import ops
 from tilewright.ir.cfg import walk_ops
 from tilewright.ir.graph import Function, Operation
-from tilewright.ir.kinds import Effect
 from tilewright.ir.loops import Loops
 from tilewright.ir.match import is_movable
 from tilewright.ir.values import Constant, Value
@@ -31,10 +30,9 @@ _LEAST_USES = 32
 
 def find_shared_operands(function: Function, plan: Plan) -> list[Shared]:
     dots, stores = list(function.ops(TRIMMED_DOT)), list(function.ops(ops.STORE))
-    if not dots or len(stores) > _MOST_STORES or not all(has_extent(store, plan.addresses) for store in stores):
+    if not dots or plan.may_synchronise:
         return []
-    # With these a program may rightly see what another thread wrote.
-    if any(op.effects & Effect.ORDER and op.kind is not ops.ASSERT for op in function.ops()):
+    if len(stores) > _MOST_STORES or not all(has_extent(store, plan.addresses) for store in stores):
         return []
     loops, fixed = Loops(function), _fixed_scalars(function)
     readers = Counter(tile for steps in plan.steps.values() for step in steps for tile in step.reads)

@@ -12,11 +12,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tilewright.ir.graph import Operation
-from tilewright.ir.types import I64, U16, U64, integer_range
+from tilewright.ir.types import I64, U16, U64
 from tilewright.ir.values import Value
 from tilewright.targets.cpu.evaluate import Evaluator
 from tilewright.targets.cpu.frame import Frame
 from tilewright.targets.cpu.overlap import extent_of
+from tilewright.targets.cpu.reach import REACH_BYTES, Reach
 from tilewright.targets.cpu.scoped import position_value
 from tilewright.targets.cpu.scratch import bytes_of
 from tilewright.targets.cpu.steps import Shared
@@ -24,7 +25,6 @@ from tilewright.targets.cpu.steps import Shared
 SHELF_BYTES = 6 << 20
 _TABLE_BITS = 14
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15
-_NOWHERE, _EVERYWHERE = integer_range(I64)[::-1], integer_range(I64)
 
 
 class Place(NamedTuple):
@@ -48,32 +48,31 @@ class Shelves:
     def __init__(self, frame: Frame, operands: Sequence[Shared], stores: Sequence[Operation]) -> None:
         self._frame = frame
         self._shelves = {shared.tile: _Shelf(frame, shared) for shared in operands}
-        self._written = {store: frame.reserve_lasting(16) for store in stores if operands}
+        self._written = {store: frame.reserve_lasting(REACH_BYTES) for store in stores if operands}
 
-    def _pair(self, offset: int) -> list[Value]:
-        return [self._frame.address(offset + 8 * k, I64) for k in range(2)]
+    def _counters(self, shelf: _Shelf) -> list[Value]:
+        return [self._frame.address(shelf.counters + 8 * k, I64) for k in range(2)]
+
+    def _reach(self, store: Operation) -> Reach:
+        return Reach(self._frame.b, self._frame.address(self._written[store], I64))
 
     def begin_call(self) -> None:
         b, has_begun = self._frame.b, self._frame.address(0, I64)
 
         def begin_launch() -> None:
             b.store(has_begun, position_value(1))
-            starts = [(shelf.counters, (0, 0)) for shelf in self._shelves.values()]
-            for offset, numbers in (*starts, *((offset, _NOWHERE) for offset in self._written.values())):
-                for address, number in zip(self._pair(offset), numbers, strict=True):
-                    b.store(address, position_value(number))
+            for shelf in self._shelves.values():
+                for counter in self._counters(shelf):
+                    b.store(counter, position_value(0))
+            for store in self._written:
+                self._reach(store).clear()
 
         if self._shelves:
             b.choose(b.eq(b.load(has_begun), 0), begin_launch)
 
     def note_store(self, scalars: Evaluator, store: Operation) -> None:
         if store in self._written:
-            b, extent = scalars.b, extent_of(scalars, store)
-            ends = zip(
-                self._pair(self._written[store]), (b.min, b.max), (extent.low, extent.high), _EVERYWHERE, strict=True
-            )
-            for address, widen, end, limit in ends:
-                b.store(address, widen(b.load(address), b.select(extent.is_known, end, limit)))
+            self._reach(store).cover(extent_of(scalars, store))
 
     def find(self, scalars: Evaluator, shared: Shared) -> Place:
         frame, b, shelf = self._frame, self._frame.b, self._shelves[shared.tile]
@@ -82,7 +81,7 @@ class Shelves:
         for part in key:
             mixed = b.mul(b.add(b.xor(mixed, b.shr(mixed, 29)), b.cast(part, U64)), _GOLDEN_RATIO)
         entry = b.addptr(frame.address(shelf.table, U16), b.shr(mixed, 64 - _TABLE_BITS))
-        filled_at, used_at = self._pair(shelf.counters)
+        filled_at, used_at = self._counters(shelf)
         filled, is_fresh = b.load(filled_at), self._is_untouched(scalars, shared)
         slot = b.min(b.cast(b.load(entry), I64), shelf.capacity - 1)
 
@@ -118,8 +117,5 @@ class Shelves:
         return Place(is_ready, b.choose(is_ready, found, missing)[0])
 
     def _is_untouched(self, scalars: Evaluator, shared: Shared) -> Value:
-        b, facts = scalars.b, []
-        ranges = [[b.load(address) for address in self._pair(offset)] for offset in self._written.values()]
-        for extent in [extent_of(scalars, load) for load in shared.nest.loads]:
-            facts += [extent.is_known, *(b.or_(b.le(extent.high, low), b.le(high, extent.low)) for low, high in ranges)]
-        return b.all_of(facts)
+        extents = [extent_of(scalars, load) for load in shared.nest.loads]
+        return scalars.b.all_of(self._reach(store).misses(extent) for store in self._written for extent in extents)

@@ -69,6 +69,8 @@ class Plan:
     # For tiles whose elements matter only where a mask is true, that mask.
     demands: dict[Value, Value]
     loaded_roots: set[Value]  # the pointers that loads were computed from
+    # Whether a program may rightly see what another thread wrote, or show its own writes, before the launch ends.
+    may_synchronise: bool
     is_sprawling: bool  # whether there are so many nests that compile time matters more than their speed
 
 

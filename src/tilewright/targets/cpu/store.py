@@ -37,7 +37,8 @@ class NestStore:
         is_wide = self._row_bytes >= 2 * CACHE_LINE
         is_read_too = root_of(access.pointer) in frame.plan.loaded_roots
         is_worthwhile = is_wide and not is_read_too and not frame.plan.is_sprawling
-        if frame.may_stream and access.is_contiguous and access.is_compact and is_worthwhile:
+        # Streaming stores are not ordered with others, which matters once programs signal to each other.
+        if not frame.plan.may_synchronise and access.is_contiguous and access.is_compact and is_worthwhile:
             frame.has_streamed = True
             programs = -(-_STREAMED_BYTES // (access.pointer.type.size * size))
             self._streams = b.all_of([b.ge(reduce(b.mul, frame.grid), programs), is_apart, self.is_fused])

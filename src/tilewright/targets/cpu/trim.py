@@ -37,8 +37,9 @@ def live_sizes(dot: Operation, dominators: Dominators) -> list[Value]:
     sizes = [*result.type.shape[-2:], left.type.shape[-1]]
     found: list[list[Value] | None] = [None] * 3
     if result.type.size * sizes[2] >= _LEAST_WORK:
-        zeros = [_nonzero_line(left, last), _nonzero_line(right, last - 1)]
-        found = [_demand(dot, last - 1, dominators), _demand(dot, last, dominators), None if None in zeros else zeros]  # type: ignore[list-item]
+        in_left, in_right = _nonzero_line(left, last), _nonzero_line(right, last - 1)
+        depth = [in_left, in_right] if in_left and in_right else None
+        found = [_demand(dot, last - 1, dominators), _demand(dot, last, dominators), depth]
     return [
         reduce(b.max, [b.value(EXTENT, (line,), I32) for line in lines]) if lines else Constant(I32, size)
         for lines, size in zip(found, sizes, strict=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
@@ -32,14 +32,14 @@ def host_processor() -> Processor:
 
 
 @functools.cache
-def target_machine(processor: Processor, level: int = 2) -> Any:
+def target_machine(processor: Processor, level: int = 2) -> llvm.TargetMachine:
     initialize()
     return llvm.Target.from_triple(processor.triple).create_target_machine(
         cpu=processor.name, features=processor.features, opt=level, reloc="pic", codemodel="small"
     )
 
 
-def parse(text: str, context: Any = None) -> Any:
+def parse(text: str, context: llvm.ContextRef | None = None) -> llvm.ModuleRef:
     """A verified module, in a context of its own so that its memory goes when it does."""
     try:
         module = llvm.parse_assembly(text, context or llvm.create_context())
@@ -49,7 +49,7 @@ def parse(text: str, context: Any = None) -> Any:
     return module
 
 
-def optimize(module: Any, machine: Any, passes: Sequence[str]) -> None:
+def optimize(module: llvm.ModuleRef, machine: llvm.TargetMachine, passes: Sequence[str]) -> None:
     """Run LLVM's passes of these names: `sroa` stands for llvmlite's `add_sroa_pass`."""
     manager = llvm.create_new_module_pass_manager()
     for name in passes:
