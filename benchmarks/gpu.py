@@ -26,6 +26,8 @@ import tilewright.language
 TOLERANCES = {torch.float32: 2e-5, torch.float16: 2e-3, torch.bfloat16: 2e-2}
 TF32_TOLERANCE = 2e-3
 ROUNDS, REPEATS = 3, 15
+# Small ragged sizes for the tiles that are timed. The smallest tiles reach neither the copy engine nor warp roles.
+WIDE_TILE_SHAPES = {"matmul": (272, 400, 336), "matmul_linear": (200, 304, 336), "attention": (2, 384, 128)}
 
 
 class Side(NamedTuple):
@@ -149,6 +151,16 @@ def print_table(rows, sides):
         print(f"{workload:14}", *cells)
 
 
+def cases(arguments, names, device):
+    """The label, the workload and the scale of each row."""
+    for dtype in arguments.dtype:
+        for name in names:
+            label = name if len(arguments.dtype) == 1 else f"{name} {dtype}"
+            yield label, name, (device, getattr(torch, dtype), "tiny" if arguments.check else "gpu")
+            if arguments.check and dtype == "float16" and name in WIDE_TILE_SHAPES:
+                yield f"{label}, wide tiles", name, (device, torch.float16, "gpu", WIDE_TILE_SHAPES[name])
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="the workloads; by default, all")
@@ -166,13 +178,13 @@ def main():
     os.environ["TRITON_CACHE_DIR"] = cache.name
     os.environ["TILEWRIGHT_ON_SPILL"] = "warn"
     sides, rows, wrong = choose_sides(arguments), {}, 0
-    for dtype in arguments.dtype:
-        scale = "cpu" if is_simulated else "cuda", getattr(torch, dtype), "tiny" if arguments.check else "gpu"
-        for name in arguments.names or sides[0].workloads.ALL:
-            label = name if len(arguments.dtype) == 1 else f"{name} {dtype}"
-            rows[label], failures = measure(name, sides, scale, not arguments.check)
-            wrong += any(not failure.startswith("Triton") for failure in failures)
-            print(f"{label}:", "\n  ".join(failures) or "right", flush=True)
+    names = arguments.names or sides[0].workloads.ALL
+    for label, name, scale in cases(arguments, names, "cpu" if is_simulated else "cuda"):
+        rows[label], failures = measure(name, sides, scale, not arguments.check)
+        wrong += any(not failure.startswith("Triton") for failure in failures)
+        # Times are printed at once, so that a later hang or fault loses none.
+        times = (f"| {side} {time * 1e6:.1f} us" for side, time in rows[label].items())
+        print(f"{label}:", "\n  ".join(failures) or "right", *times, flush=True)
     print(f"{len(rows) - wrong} of {len(rows)} right")
     if not arguments.check:
         rows["launch"] = launch_seconds(sides)

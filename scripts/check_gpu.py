@@ -77,7 +77,9 @@ def main():
     steps = {}
     if sanitizer := shutil.which("compute-sanitizer"):
         for tool in ("memcheck", "racecheck"):
-            command = [sanitizer, "--tool", tool, "--error-exitcode", "1", *BENCHMARK, "--check", *hopper]
+            # cuda-bindings asks the driver for functions that it may lack. We check our own calls' return codes.
+            flags = ["--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"]
+            command = [sanitizer, *flags, *BENCHMARK, "--check", *hopper]
             steps[tool] = command, {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}  # so that each tensor has bounds
     if importlib.util.find_spec("triton"):
         steps["compile-times"] = [sys.executable, "benchmarks/gpu_compile.py", "--rounds", "1"], {}

@@ -22,7 +22,7 @@ from tilewright import simulator
 
 INVALID_VALUE, NO_DEVICE, INVALID_DEVICE, INVALID_IMAGE, INVALID_CONTEXT = 1, 100, 101, 200, 201
 INVALID_HANDLE, NOT_FOUND, ILLEGAL_ADDRESS, ASSERT, NOT_SUPPORTED, CAPTURE_UNSUPPORTED = 400, 500, 700, 710, 801, 900
-OUT_OF_RESOURCES = 701
+UNSUPPORTED_PTX_VERSION, OUT_OF_RESOURCES = 222, 701
 SHARED_LIMITS = {75: 64 << 10, 80: 163 << 10, 86: 99 << 10, 90: 227 << 10, 120: 99 << 10}
 FIRST_CONTEXT = 0x1000
 
@@ -140,6 +140,8 @@ class Machine:
     def cuModuleLoadData(self, contexts, out, image):
         if ctypes.string_at(image, 4) != b"\x7fELF":
             ptx, registers = ctypes.string_at(image).decode(), 0
+            if ".version 8.4" in ptx and self.version < 12040:
+                return UNSUPPORTED_PTX_VERSION
         elif self.version < 13000:
             return INVALID_IMAGE
         else:
@@ -230,7 +232,7 @@ class Machine:
         self.memory[device][:size] = byte
 
     def cuTensorMapEncodeTiled(self, _, out, type, rank, address, sizes, strides, box, steps, *modes):
-        if out % 64 or not strides:
+        if out % 128 or not strides:
             return INVALID_VALUE
         shape = _array(c_uint64, sizes, rank), _array(c_uint64, strides, rank - 1)
         encoded = simulator.encode_tensor_map(
@@ -240,7 +242,7 @@ class Machine:
         return None
 
     def cuTensorMapReplaceAddress(self, _, tensor_map, address):
-        return INVALID_VALUE if tensor_map % 64 or address % 16 or not address else _put(tensor_map, address)
+        return INVALID_VALUE if tensor_map % 128 or address % 16 or not address else _put(tensor_map, address)
 
 
 @functools.cache

@@ -231,6 +231,19 @@ def test_an_older_driver_assembles_the_ptx_itself(plug, kernel):
     assert x.array.tolist() == [2, 4] and machine.calls.count("cuModuleLoadData") == 2
 
 
+def test_a_driver_that_is_too_old_for_the_ptx_is_named(plug, kernel):
+    x = Foreign(plug(90, version=12020), [1, 2])
+    with pytest.raises(LaunchError, match="driver is too old for this kernel's PTX on sm_90"):
+        kernel[(1,)](x, x, 2.0, 2, BLOCK=64)
+
+
+def test_native_launches_notice_the_hopper_switch(plug, torch, kernel, monkeypatch):
+    x = torch.from_numpy(on_device(plug(90), [1, 2]))
+    for switch, arch in (("0", "sm_90"), ("1", "sm_90a")) * 2:
+        monkeypatch.setenv("TILEWRIGHT_HOPPER", switch)
+        assert {kernel[(1,)](x, x, 1.0, 2, BLOCK=64).metadata.arch for _ in range(3)} == {arch}
+
+
 def test_a_failed_assertion_is_raised_by_its_launch(gpu, kernel):
     x = Foreign(gpu, np.ones(64))
     with pytest.raises(KernelError, match=r"(?s)CUDA_ERROR_ASSERT.*def scale"):

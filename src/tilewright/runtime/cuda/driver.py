@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _SHARED_WITHOUT_ASKING = 48 << 10
 _FLUSH_FACTOR = 4  # of the L2's size; filling that much also takes long enough to hide the next launch's overhead
-_OUT_OF_MEMORY = 2
+_OUT_OF_MEMORY, _UNSUPPORTED_PTX = 2, 222
 _REFUSED_CUBIN = (200, 209, 300)  # CUDA_ERROR_INVALID_IMAGE, NO_BINARY_FOR_GPU and INVALID_SOURCE
 
 
@@ -134,6 +134,8 @@ def _load_function(cubin: bytes, metadata: Mapping[str, Any]) -> Any:
     code, module = bindings().cuModuleLoadData(cubin)
     if int(code) in _REFUSED_CUBIN:  # the driver is older than ptxas, but it can assemble our PTX itself
         code, module = bindings().cuModuleLoadData(metadata["ptx"].encode() + b"\0")
+    if int(code) == _UNSUPPORTED_PTX:
+        raise LaunchError(f"NVIDIA's driver is too old for this kernel's PTX on {metadata['arch']}", hint="update it")
     if code:
         raise error_for("cuModuleLoadData", code)
     function = call("cuModuleGetFunction", module, metadata["entry"].encode())

@@ -13,10 +13,10 @@ from tilewright.runtime.cuda.api import bindings, call, error_for, function_addr
 from tilewright.runtime.cuda.native import NativeLaunches
 from tilewright.runtime.cuda.program import GpuProgram
 from tilewright.runtime.cuda.streams import stream_finder
-from tilewright.runtime.cuda.tensor_maps import Encoding
+from tilewright.runtime.cuda.tensor_maps import HOST_ALIGNMENT, Encoding
 from tilewright.runtime.drivers import NativeEntry
 from tilewright.runtime.grid import Grid
-from tilewright.targets.nvidia.tensor_maps import TENSOR_MAP_ALIGNMENT, TENSOR_MAP_BYTES
+from tilewright.targets.nvidia.tensor_maps import TENSOR_MAP_BYTES
 
 if TYPE_CHECKING:
     from tilewright.compiler.compilation import Compilation
@@ -44,8 +44,8 @@ class CudaProgram(GpuProgram):
 
     def _encode(self, encoding: Encoding) -> bytes:
         """Not through cuda-bindings' wrapper, whose result can lack the alignment that the driver asks for."""
-        buffer = ctypes.create_string_buffer(TENSOR_MAP_BYTES + TENSOR_MAP_ALIGNMENT)
-        aligned = -(-ctypes.addressof(buffer) // TENSOR_MAP_ALIGNMENT) * TENSOR_MAP_ALIGNMENT
+        buffer = ctypes.create_string_buffer(TENSOR_MAP_BYTES + HOST_ALIGNMENT)
+        aligned = -(-ctypes.addressof(buffer) // HOST_ALIGNMENT) * HOST_ALIGNMENT
         data_type, rank, address, sizes, strides, box, steps, *modes = encoding
         arrays = [
             (c_uint64 * rank)(*sizes),

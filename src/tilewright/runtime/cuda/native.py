@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING, Any
 from tilewright.ir.types import wrap_integer
 from tilewright.runtime.cuda.api import error_for, function_address
 from tilewright.runtime.cuda.streams import stream_finder
-from tilewright.runtime.cuda.tensor_maps import ALIGNMENT, MOST_REMEMBERED, TensorMaps
+from tilewright.runtime.cuda.tensor_maps import ALIGNMENT, HOST_ALIGNMENT, MOST_REMEMBERED, TensorMaps
 from tilewright.runtime.drivers import NativeEntry
 from tilewright.runtime.grid import Grid
 from tilewright.runtime.native.build import fill, native_library
-from tilewright.targets.nvidia.tensor_maps import TENSOR_MAP_ALIGNMENT, TENSOR_MAP_BYTES
+from tilewright.targets.nvidia.tensor_maps import TENSOR_MAP_BYTES
 
 if TYPE_CHECKING:
     from tilewright.runtime.cuda.loaded import CudaProgram
@@ -77,6 +77,6 @@ class NativeLaunches:
 
 @functools.cache
 def _run() -> int:
-    constants = {"map_bytes": TENSOR_MAP_BYTES, "map_alignment": TENSOR_MAP_ALIGNMENT}
+    constants = {"map_bytes": TENSOR_MAP_BYTES, "map_alignment": HOST_ALIGNMENT}
     text = fill([Path(__file__).with_name("launcher.ll")], constants)
     return native_library(text, ["run"], {name: function_address(name) for name in _CALLED})["run"]

@@ -11,6 +11,7 @@ from tilewright.targets.nvidia.host_expressions import evaluate, parameters_in
 
 MOST_REMEMBERED = 1024
 ALIGNMENT = 16
+HOST_ALIGNMENT = 128  # of `CUtensorMap` in the header of CUDA 13; it was 64 before
 _LARGEST_SIZE = 2**31  # a kernel's coordinates are i32
 _LARGEST_STRIDE = 2**40 - ALIGNMENT
 _DATA_TYPES = {1: 0, 2: 1, 4: 2, 8: 4}  # CUtensorMapDataType: a copy moves bits, so the unsigned type of each width

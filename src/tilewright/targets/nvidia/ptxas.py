@@ -74,7 +74,7 @@ def _explain_failure(run: subprocess.CompletedProcess[str], ptx: str, architectu
     if "gpu-name" in reason or "Unsupported .version" in reason:
         return CompilationError(
             f"{require_program('ptxas')} cannot build for {architecture.name}: {reason}",
-            hint=f"check the architecture's name, or get a newer ptxas: {INSTALL_HINT}",
+            hint=f"check the architecture's name, or get a newer ptxas: {INSTALL_HINT}, and unset CUDA_HOME",
         )
     if "register" in reason.lower() and not line:
         return CompilationError(f"ptxas cannot fit the kernel in its registers: {reason}", hint="raise maxnreg")
