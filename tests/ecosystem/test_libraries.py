@@ -26,7 +26,7 @@ def test_linear_attention_on_the_cpu():
 
 @needs("fla")
 def test_recurrent_linear_attention_on_the_simulator():
-    """The chunked forms take minutes to compile for a GPU: docs/ecosystem.md has their command."""
+    """The chunked forms take a minute to compile for a GPU: docs/ecosystem.md has their command."""
     assert check_linear_attention("sim:sm_80", "recurrent_gla", "recurrent_delta") == 2
 
 
