@@ -150,7 +150,7 @@ def test_a_bad_grid(grid, complaint):
 @pytest.mark.parametrize(
     ("args", "keywords", "complaint"),
     [
-        ((), {}, "no value for value"),
+        ((), {}, "no value for value(?s:.*)hint: it takes"),
         ((1, 2), {}, "takes 2 arguments, but 3"),
         ((1,), {"value": 2}, "two values for value"),
         ((1,), {"valve": 2}, "no parameter valve"),

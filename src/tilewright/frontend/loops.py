@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from functools import partial, reduce
 from typing import TYPE_CHECKING, Any
 
-from tilewright.errors import CompilationError
+from tilewright.errors import CompilationError, Location
 from tilewright.frontend.assignments import assigned_names
 from tilewright.frontend.merging import Join, Mismatch, Unusable, Variables, in_type_of, is_same, leaves, map_leaves
 from tilewright.ir import ops
@@ -205,7 +205,7 @@ class _Loop:
                 if any(a is not b for a, b in zip(leaves(start), leaves(needed), strict=True)):
                     revised[name] = needed
             except Mismatch as mismatch:
-                revised[name] = _changing(variables.get(name, _LOCAL_TO_LOOP), mismatch)
+                revised[name] = _changing(variables.get(name, _LOCAL_TO_LOOP), mismatch, self._location)
         if revised:
             self._before = self._before | revised
             return False
@@ -230,10 +230,12 @@ def _start_for(start: Any, carried: Any, end: Any) -> Any:
     return tensor(in_type_of(model, start), model.dtype)
 
 
-def _changing(end: Any, mismatch: Mismatch) -> Unusable:
+def _changing(end: Any, mismatch: Mismatch, loop: Location | None) -> Unusable:
+    """The error points at a later read, which may be far from the loop."""
     if isinstance(end, Unusable):
         return end
+    start = f"line {loop.line}" if loop else "it"
     return Unusable(
-        f"changes type in a loop: it is {mismatch.first} before it and {mismatch.second} after an iteration",
+        f"changes type in a loop: it is {mismatch.first} before {start} and {mismatch.second} after an iteration",
         "a loop-carried variable keeps its type and shape; start it with tl.zeros or tl.full, or convert it with `.to`",
     )

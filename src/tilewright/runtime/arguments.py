@@ -34,19 +34,23 @@ def bind(function: KernelFunction, args: Sequence[Any], keywords: Mapping[str, A
     if (rest := rest_position(function)) is not None and len(args) >= rest:
         args = (*args[:rest], tuple(args[rest:]))
     if len(args) > len(params):
-        raise LaunchError(f"{function.__name__} takes {len(params)} arguments, but {len(args)} were given")
+        raise _misfit(function, f"takes {len(params)} arguments, but {len(args)} were given")
     bound = dict(zip(names, args, strict=False))
     for name in keywords:
         if name in bound:
-            raise LaunchError(f"{function.__name__} was given two values for {name}")
+            raise _misfit(function, f"was given two values for {name}")
         if name not in OPTION_NAMES and name not in names:
-            raise LaunchError(f"{function.__name__} has no parameter {name}", hint=f"it takes {', '.join(names)}")
+            raise _misfit(function, f"has no parameter {name}")
     for param in params[len(args) :]:
         if param.name not in keywords and not param.has_default:
             missing = [p.name for p in params[len(args) :] if p.name not in keywords and not p.has_default]
-            raise LaunchError(f"{function.__name__} was given no value for {', '.join(missing)}")
+            raise _misfit(function, f"was given no value for {', '.join(missing)}")
         bound[param.name] = keywords.get(param.name, param.default)
     return bound
+
+
+def _misfit(function: KernelFunction, complaint: str) -> LaunchError:
+    return LaunchError(f"{function.__name__} {complaint}", hint=f"it takes {', '.join(function.arg_names)}")
 
 
 def rest_position(function: KernelFunction) -> int | None:
