@@ -74,8 +74,7 @@ class Aliases:
 
     def _sources(self, pointer: Value) -> list[Value]:
         if isinstance(pointer, Argument):
-            index = pointer.index
-            return [jump.all_operands[index] for jump in pointer.block.incoming]
+            return pointer.passed
         if pointer.op is None or pointer.op.kind not in _KEEP_REGIONS:
             return []
         pointers = [operand for operand in pointer.op.operands if operand.type.is_pointer]

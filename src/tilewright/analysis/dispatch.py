@@ -72,5 +72,4 @@ def _equalities(condition: Value, negated: bool) -> list[tuple[Value, int]]:
 
 def is_trivial(op: Operation) -> bool:
     """Whether the operation may as well run before the dispatch, whichever case is taken."""
-    is_scalar = not any(value.type.shape for value in (*op.all_operands, *op.results))
-    return is_movable(op) and is_scalar and op.kind not in (ops.DIV, ops.REM, ops.MATH)
+    return is_movable(op) and op.is_scalar and op.kind not in (ops.DIV, ops.REM, ops.MATH)

@@ -11,9 +11,10 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from tilewright.ir import ops
+from tilewright.ir.fold import MOVES
 from tilewright.ir.graph import Operation
 
-VIEWS = frozenset((ops.SPLAT, ops.BROADCAST, ops.RESHAPE, ops.PERMUTE, ops.SLICE))
+VIEWS = frozenset(MOVES)
 
 
 def log2(size: int) -> int:

@@ -56,10 +56,8 @@ def _fetch(opcode: Value, loop: Loop) -> Operation | None:
         op = value.op
         if op and op.kind is ops.LOAD:
             return op
-        if isinstance(value, Argument):
-            earlier = [jump.all_operands[value.index] for jump in value.block.incoming]
-        else:
-            earlier = op.operands if op and op.kind in _DECODING else []
+        encoded = op.operands if op and op.kind in _DECODING else []
+        earlier = value.passed if isinstance(value, Argument) else encoded
         sources += [source for source in earlier if source not in seen]
         seen.update(earlier)
     return None

@@ -64,9 +64,9 @@ class Ranges:
     def _bound_arguments(self, block: Block) -> None:
         """What comes round a loop has no range yet, and so counts as anything, unless it moves in fixed steps."""
         stepping = self._stepping(block, trips_left=0)
-        for index, argument in enumerate(block.arguments if block.incoming else ()):
+        for argument in block.arguments if block.incoming else ():
             if argument.type.is_integer:
-                passed = [self.of(jump.all_operands[index]) for jump in block.incoming]
+                passed = [self.of(value) for value in argument.passed]
                 self._record(argument, stepping.get(argument) or _union(passed))
 
     def _stepping(self, header: Block, trips_left: int) -> dict[Value, Range]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import inspect
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -18,7 +19,7 @@ from tilewright.language.constants import like_tuple, unwrap
 from tilewright.language.context import ACTIVE
 from tilewright.language.dtypes import dtype_of, pointer_type
 from tilewright.language.function import KernelFunction
-from tilewright.language.limits import MOST_NESTED_CALLS, MOST_STEPS
+from tilewright.language.limits import MOST_NESTED_CALLS, MOST_STEPS, too_many_steps
 from tilewright.language.signature import Descriptor, Dynamic, Spec, Static
 from tilewright.language.tensors import known, tensor
 from tilewright.options import Options
@@ -46,10 +47,7 @@ class _CountingBuilder(Builder):
     def step(self) -> None:
         self.steps += 1
         if self.steps > MOST_STEPS:
-            raise CompilationError(
-                f"a kernel is limited to {MOST_STEPS} operations and statements once it is unrolled",
-                hint="use `range` in place of `tl.static_range` or recursion",
-            )
+            raise too_many_steps("use `range` in place of `tl.static_range` or recursion")
 
     def op(self, *args: Any, **kwargs: Any) -> Operation:
         self.step()
@@ -120,7 +118,7 @@ class Translation:
 
             return unwrap(call_builtin(function, args, kwargs))
         if not isinstance(function, KernelFunction):
-            return unwrap(function(*args, **kwargs))
+            return unwrap(_call_python(function, args, kwargs))
         if self._depth == MOST_NESTED_CALLS:
             raise CompilationError(
                 f"calls are limited to a depth of {MOST_NESTED_CALLS}",
@@ -137,6 +135,17 @@ class Translation:
         self._depth -= 1
         self.builder.location = caller
         return result
+
+
+def _call_python(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    try:
+        return function(*args, **kwargs)
+    except TypeError as error:
+        is_from_inside = error.__traceback__ and error.__traceback__.tb_next
+        if is_from_inside or not inspect.isfunction(getattr(function, "__func__", function)):
+            raise
+        names = [name for name in inspect.signature(function).parameters if not name.startswith("_")]
+        raise CompilationError(str(error), hint=f"it takes {', '.join(names) or 'no arguments'}") from None
 
 
 def _shortened(location: Location | None) -> Location | None:

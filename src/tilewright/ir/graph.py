@@ -65,6 +65,11 @@ class Operation:
     def effects(self) -> Effect:
         return self.kind.effects_of(self)
 
+    @property
+    def is_scalar(self) -> bool:
+        """Whether no operand or result is a tile or a vector."""
+        return not any(value.type.shape for value in (*self.all_operands, *self.results))
+
     def set_operand(self, index: int, value: Value) -> None:
         del self.all_operands[index].uses[self, index]
         self.all_operands[index] = value

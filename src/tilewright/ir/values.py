@@ -83,6 +83,12 @@ class Argument(Value):
     def index(self) -> int:
         return self._block.arguments.index(self)
 
+    @property
+    def passed(self) -> list[Value]:
+        """What each jump to the block passes for this argument."""
+        index = self.index
+        return [jump.all_operands[index] for jump in self._block.incoming]
+
 
 class Constant(Value):
     """A literal, which belongs to no block.

@@ -39,10 +39,6 @@ def compilation() -> Compilation:
         ) from None
 
 
-def is_compiling() -> bool:
-    return ACTIVE.get(None) is not None
-
-
 def flags(**conditions: Any) -> dict[str, Any]:
     """An operation's boolean attributes, which are left out where they are false."""
     return {name: True for name, holds in conditions.items() if holds}

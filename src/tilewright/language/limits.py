@@ -12,6 +12,11 @@ MOST_STEPS = 50_000  # operations made plus statements visited, once loops are u
 MOST_NESTED_CALLS = 64
 
 
+def too_many_steps(hint: str) -> CompilationError:
+    message = f"a kernel is limited to {MOST_STEPS} operations and statements once it is unrolled"
+    return CompilationError(message, hint=hint)
+
+
 def check_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
     if len(shape) > MOST_AXES:
         raise CompilationError(f"a tile has at most {MOST_AXES} axes, and this one would have {len(shape)}")

@@ -8,7 +8,7 @@ from typing import Any
 
 from tilewright.errors import CompilationError
 from tilewright.language.context import flags
-from tilewright.language.limits import MOST_STEPS
+from tilewright.language.limits import MOST_STEPS, too_many_steps
 from tilewright.language.tensors import known, static_int
 
 
@@ -24,10 +24,7 @@ class _Bounds:
         what = "a bound of an unrolled loop"
         numbers = builtins.range(*(static_int(bound, what) for bound in (self.start, self.end, self.step)))
         if numbers[MOST_STEPS:]:
-            raise CompilationError(
-                f"a kernel is limited to {MOST_STEPS} operations and statements once it is unrolled",
-                hint="use `range`, whose loop is not unrolled",
-            )
+            raise too_many_steps("use `range`, whose loop is not unrolled")
         return numbers
 
     def __iter__(self) -> Iterator[int]:

@@ -60,7 +60,7 @@ def _op_cost(op: Operation) -> float:
         return math.inf
     if op.kind is ops.SPLAT:
         return 0
-    if not any(value.type.shape for value in (*op.all_operands, *op.results)):
+    if op.is_scalar:
         return _SLOW_COST if op.kind in _SLOW else 1
     return _TILE_COST if op.kind.is_elementwise and op.kind not in _SLOW else math.inf
 

@@ -74,7 +74,7 @@ def _find_bases(order: list[Block]) -> dict[Value, Value]:
                     earlier = [jump.all_operands[index] for jump in block.incoming if jump.block in done]
                     if _share_base(earlier, bases):
                         bases[argument] = bases.get(earlier[0], earlier[0])
-                        hopes.append((argument, [jump.all_operands[index] for jump in block.incoming]))
+                        hopes.append((argument, argument.passed))
             for result, source in advances[block]:
                 bases[result] = bases.get(source, source)
             done.add(block)

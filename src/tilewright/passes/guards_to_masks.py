@@ -45,7 +45,7 @@ def _guards_stores(branch: Operation) -> bool:
 
 def _can_be_masked(op: Operation) -> bool:
     is_access = op.kind in (ops.LOAD, ops.STORE) and not op.attrs.get("volatile")
-    return (is_access or is_movable(op)) and not any(value.type.shape for value in (*op.all_operands, *op.results))
+    return (is_access or is_movable(op)) and op.is_scalar
 
 
 def _compared(branch: Operation) -> list[object]:

@@ -63,7 +63,7 @@ def _written_in(loop: Loop, aliases: Aliases) -> Regions:
 
 def _is_cheap(op: Operation) -> bool:
     """Work on tiles that a condition guards may never be needed, and would hold registers throughout the loop."""
-    return op.kind is not ops.MATH and not any(value.type.shape for value in (*op.all_operands, *op.results))
+    return op.kind is not ops.MATH and op.is_scalar
 
 
 def _mask_if_no_trips(load: Operation, counted: Operation) -> None:

@@ -64,7 +64,7 @@ def _all_types() -> dict[str, Type]:
 
 
 TYPES = _all_types()
-PRED, B16, B32, B64 = (TYPES[name] for name in ("pred", "b16", "b32", "b64"))
+PRED, B32, B64 = (TYPES[name] for name in ("pred", "b32", "b64"))
 U32, S32, U64, F32, F64 = (TYPES[name] for name in ("u32", "s32", "u64", "f32", "f64"))
 
 BITS = ("b16", "b32", "b64")

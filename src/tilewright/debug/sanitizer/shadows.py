@@ -51,7 +51,7 @@ def _sources(value: Value) -> list[Value]:
     if op := derivation(value):
         return carriers(op)
     if isinstance(value, Argument) and (value.type.is_pointer or value.type.element in (I32, I64)):
-        return [jump.operands[value.index] for jump in value.block.incoming]
+        return value.passed
     return []
 
 
