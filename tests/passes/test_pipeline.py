@@ -1,19 +1,25 @@
 """The table of passes, on random programs, and `tilewright opt`."""
 
 import io
+import re
+from pathlib import Path
 
 import pytest
 from irtext import assert_same_outputs, made_up_inputs, outputs
 from random_ir import random_kernel
 
+import tilewright
 from tilewright.cli import main
 from tilewright.compiler.pipeline import PASSES, check_ordering, optimize
 from tilewright.errors import InternalError
 from tilewright.ir.clone import clone_module
-from tilewright.options import Options
+from tilewright.options import OPTIONAL_PASSES, Options
 from tilewright.passes.hoist_loads import hoist_loads
 from tilewright.passes.low_pressure import LOW_PRESSURE
 from tilewright.passes.runner import Runner
+from tilewright.runtime.settings import choose_options, current_settings
+from tilewright.targets.gpu.retry import RETRY
+from tilewright.targets.nvidia.tensor_maps import TENSOR_COPIES
 
 NAMES = list(dict.fromkeys(rewrite.__name__ for rewrite in (*PASSES, hoist_loads, *LOW_PRESSURE)))
 
@@ -37,6 +43,24 @@ def test_random_programs_agree_with_the_interpreter_with_a_pass_alone_and_withou
 def test_a_table_in_the_wrong_order_is_refused():
     with pytest.raises(InternalError, match="must run after"):
         check_ordering(sorted(set(PASSES), key=lambda rewrite: rewrite.__name__))
+
+
+def test_the_list_of_optional_passes_is_what_the_targets_let_one_disable():
+    source = "".join(path.read_text("utf-8") for path in Path(tilewright.__file__).parent.glob("targets/**/*.py"))
+    applied = re.findall(r"runner\.apply\(\s*[\w.]+,\s*(?:\w+\.)?(\w+)", source)
+    listed = re.findall(r"(\w+)(?:,|$)", ",".join(re.findall(r"runner\.run\([\w.]+, \((.*)\)\)", source)))
+    asked = re.findall(r'"(\w+)" (?:not )?in [\w.]+\.disabled_passes', source)
+    assert {*NAMES, *applied, *listed, *asked, RETRY, TENSOR_COPIES} == OPTIONAL_PASSES
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_misspelt_pass_gets_a_warning(monkeypatch):
+    choose_options(Options(), {"disabled_passes": "vectorize,retry"}, ())
+    with pytest.warns(RuntimeWarning, match="'xyz', which is not an optional pass; choose from branches_to_selects"):
+        choose_options(Options(), {"disabled_passes": ("xyz",)}, ())
+    monkeypatch.setenv("TILEWRIGHT_DISABLE_PASSES", "cse,vectorise")
+    with pytest.warns(RuntimeWarning, match="'vectorise'.*did you mean 'vectorize'"):
+        choose_options(current_settings().options, {}, ())
 
 
 TEXT = """\

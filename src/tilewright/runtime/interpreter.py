@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from tilewright.debug.interpreter import Pointer, interpret
 from tilewright.ir.graph import Module
+from tilewright.options import GPU_OPTIONS
 from tilewright.passes.inline_ptx import translate_inline_ptx
 from tilewright.passes.runner import Runner
 from tilewright.runtime.arrays import Array
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 class _NoTarget:
     key = "interpret"
-    ignored_options = ("num_warps", "num_stages", "num_ctas", "maxnreg", "hopper", "on_spill")
+    ignored_options = GPU_OPTIONS
 
     def compile(self, module: Module, runner: Runner) -> Build:
         return Build(b"", {})

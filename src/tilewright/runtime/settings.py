@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 import math
 import os
+import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tilewright.errors import BadOption, LaunchError
 from tilewright.language.constants import unwrap
-from tilewright.options import Options
+from tilewright.options import OPTIONAL_PASSES, Options
 
 MOST_THREADS = 1024
 
@@ -98,4 +99,17 @@ def choose_options(defaults: Options, keywords: Mapping[str, Any], ignored: tupl
         *defaults.disabled_passes,
         *(_names(disabled) if isinstance(disabled, str) else disabled),
     )
+    for name in chosen["disabled_passes"]:
+        if name not in OPTIONAL_PASSES:
+            _warn_of_unknown_pass(name)
     return defaults._replace(**chosen | {name: Options._field_defaults[name] for name in ignored})
+
+
+def _warn_of_unknown_pass(name: object) -> None:
+    """Not an error, since a program that names a pass must still run once that pass is gone."""
+    import difflib
+
+    nearest = difflib.get_close_matches(str(name), OPTIONAL_PASSES, 1)
+    advice = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(sorted(OPTIONAL_PASSES))}"
+    message = f"disabled_passes or TILEWRIGHT_DISABLE_PASSES names {name!r}, which is not an optional pass; {advice}"
+    warnings.warn(message, RuntimeWarning, stacklevel=2)

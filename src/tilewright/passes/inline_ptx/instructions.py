@@ -73,7 +73,7 @@ def execute(registers: Registers, instruction: Instruction) -> None:
 def _compute(registers: Registers, instruction: Instruction) -> None:
     step = _Step(registers, instruction)
     if step.opcode not in _ANY.keys() | _ON_FLOATS.keys() | _ON_INTEGERS.keys():
-        raise Refusal("it is not among the arithmetic instructions that can")
+        raise Refusal("only the common arithmetic instructions are")
     if step.opcode in _ANY:
         result = _ANY[step.opcode](step)
     elif not step.element.is_float or step.element.bits == 8:

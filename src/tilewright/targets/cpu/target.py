@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from tilewright.options import GPU_OPTIONS
 from tilewright.targets.base import Build
 from tilewright.targets.cpu.unit import VectorUnit, unit_for
 from tilewright.targets.llvm.machine import Processor, host_processor
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class CpuTarget:
-    ignored_options = ("num_warps", "num_stages", "num_ctas", "maxnreg", "hopper", "on_spill")
+    ignored_options = GPU_OPTIONS
 
     def __init__(self, processor: Processor | None = None, unit: VectorUnit | None = None) -> None:
         """LLVM can build the shapes of any vector unit for any processor, if not as quickly."""
