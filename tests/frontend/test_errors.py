@@ -48,6 +48,8 @@ def widen(a, b):
         ("for i in range(n):\n    y = i\ntl.store(p, y)", "y)", "only inside a loop"),
         ("y = 0.0\nfor i in range(n):\n    y += x", "y += x", r"y changes type in a loop(?s:.*)fp32\[8\]"),
         ("y = None\nfor i in range(n):\n    y = x if y is None else y + x", "y is None", "changes type in a loop"),
+        ("y = 0.0\nfor i in range(n):\n    y = x\ntl.store(p, y)", "y)", r"changes type in a loop.* before line \d+"),
+        ("y = tl.load(p, masks=True)", "tl.load", "'masks'(?s:.*)it takes pointer, mask, other"),
         ("y = x if n else n", "x if", "must be of one type"),
         ("y = pick(x, n)", "pick(x", r"pick returns a value of type fp32\[8\] on one path"),
         ("y = pick(x)", "pick(x", "missing a required argument: 'n'"),
