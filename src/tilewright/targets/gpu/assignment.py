@@ -49,8 +49,9 @@ class Assignment:
         self._traced: set[tuple[Value, tuple[int, ...]]] = set()
         self._pending: list[Node] = []
         self.ops = [op for op in walk_ops(function) if self._involves_threads(op)]
-        self._alignment = Alignment(function)
-        self.accesses = {op: describe_access(op, self._alignment) for op in self.ops if op.kind in ACCESSES}
+        self.alignment = Alignment(function)
+        widest_sum = schedule.machine.widest_sum
+        self.accesses = {op: describe_access(op, self.alignment, widest_sum) for op in self.ops if op.kind in ACCESSES}
         self._form_groups()
         self._choose()
         self._settle()
@@ -139,7 +140,7 @@ class Assignment:
         dots = [op for op in self.ops if op.kind in self._schedule.dot_kinds]
         chained = self._chained(dots)
         for op in sorted(dots, key=lambda op: -self._depth(op)):
-            self.dots[op] = self._schedule.plan_dot(op, self._find(op) in chained, self._alignment)
+            self.dots[op] = self._schedule.plan_dot(op, self._find(op) in chained, self.alignment)
             self._anchor(op, self.dots[op].layouts[2])
         # (weight, operation, operand): large tiles go first, since the small ones are often broadcast into them.
         anchors = [

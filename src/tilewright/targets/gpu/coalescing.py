@@ -8,6 +8,7 @@ from tilewright.analysis.alignment import NOTHING, Alignment, Needs
 from tilewright.analysis.index_bits import log2
 from tilewright.ir import ops
 from tilewright.ir.graph import Operation
+from tilewright.ir.types import BF16, F16, F32
 from tilewright.ir.values import Value
 from tilewright.targets.gpu import ops as gpu
 from tilewright.targets.gpu.layout import Layout
@@ -74,13 +75,13 @@ def pointer_and_mask(op: Operation) -> tuple[Value, Value]:
     return op.all_operands[pointer], op.all_operands[mask]
 
 
-def describe_access(op: Operation, alignment: Alignment) -> Access:
+def describe_access(op: Operation, alignment: Alignment, widest_sum: int = WORD) -> Access:
     pointer, mask = pointer_and_mask(op)
     size, addresses, live = pointer.type.pointee.element_bytes, alignment[pointer], alignment[mask]
     steps = [bit.step for bit in addresses.bits]
     run: list[int] = []
     needs: list[Needs] = []
-    while (width := size << len(run)) < _widest(op) and width in steps:
+    while (width := size << len(run)) < _widest(op, widest_sum) and width in steps:
         k = steps.index(width)
         stepping, level = addresses.bits[k].needs, live.bits[k].needs
         if stepping is None or level is None or live.bits[k].step != 0:
@@ -101,7 +102,7 @@ def describe_access(op: Operation, alignment: Alignment) -> Access:
     return Access(size, by_bit, tuple(1 << k for k in run), tuple(needs), sum(sure), is_distinct, writes)
 
 
-def _widest(op: Operation) -> int:
-    if op.kind is ops.ATOMIC:  # two halves can be added at once
-        return WORD if op.attrs["op"] == "add" and op.result.type.is_float and op.result.type.bits == 16 else 0
+def _widest(op: Operation, widest_sum: int) -> int:
+    if op.kind is ops.ATOMIC:
+        return widest_sum if op.attrs["op"] == "add" and op.result.type.element in (F16, BF16, F32) else 0
     return 0 if op.kind is ops.CAS else WIDEST_ACCESS

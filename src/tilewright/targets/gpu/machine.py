@@ -50,6 +50,7 @@ class Machine(Protocol):
     registers: int  # for all the blocks that run together
     loads_matrices: bool  # `load_matrices` exists
     stores_matrices: bool
+    widest_sum: int  # the bytes of f16, bf16 or f32 that one atomic instruction can add
 
     def schedule(self, module: Module, runner: Runner, recompute: bool) -> Schedule:
         """The way in which this kernel's dots get their operands."""

@@ -89,9 +89,13 @@ def _access(w: Writer, text: str, pointer: Value, mask: Value, inputs: Sequence[
     return _from_words(w, held, other.type) if other else ""
 
 
-def _width(type: Type) -> str:
+def _vector(type: Type) -> str:
     words = _word_type(type)
-    return f"{f'.v{words.size}' if words.shape else ''}.b{words.bits}"
+    return f".v{words.size}" if words.shape else ""
+
+
+def _width(type: Type) -> str:
+    return f"{_vector(type)}.b{_word_type(type).bits}"
 
 
 def _load(w: Writer, op: Operation) -> str | None:
@@ -115,9 +119,9 @@ def _ordering(op: Operation) -> str:
 
 def _update(name: str, type: Type) -> str:
     if name == "add" and type.element in (F16, BF16):
-        return f"add.noftz.{type.element}{'x2' if type.shape else ''}"
+        return f"add.noftz{_vector(type)}.{type.element}{'x2' if type.shape else ''}"
     if name == "add":
-        return f"add.{'f' if type.is_float else 'u'}{type.bits}"
+        return f"add{_vector(type)}.{'f' if type.is_float else 'u'}{type.bits}"
     if name in ("min", "max"):
         return f"{name}.{'s' if type.is_signed else 'u'}{type.bits}"
     return f"{'exch' if name == 'xchg' else name}.b{type.bits}"

@@ -12,7 +12,7 @@ from tilewright.ir.kinds import OpKind
 from tilewright.ir.types import I32, Type
 from tilewright.ir.values import Constant, Value, literal
 from tilewright.passes.runner import Runner
-from tilewright.targets.gpu.machine import WIDEST_ACCESS, Byte, MatrixInstruction
+from tilewright.targets.gpu.machine import WIDEST_ACCESS, WORD, Byte, MatrixInstruction
 from tilewright.targets.gpu.schedule import Schedule
 from tilewright.targets.nvidia import tensor_cores, widening
 from tilewright.targets.nvidia.architectures import REGISTER_FILE
@@ -39,6 +39,7 @@ class NvidiaMachine:
     def __init__(self, number: int, shared_limit: int, hopper: bool = False) -> None:
         self.number, self.shared_limit, self.hopper = number, shared_limit, hopper
         self.stores_matrices = number >= 90
+        self.widest_sum = WIDEST_ACCESS if number >= 90 else WORD
 
     def schedule(self, module: Module, runner: Runner, recompute: bool) -> Schedule:
         if self.hopper and runner.options.num_warps >= 4 and any(module.kernel.ops(ops.DOT)):

@@ -207,6 +207,10 @@ class Expansion:
             versions = (each for each in op.hidden if self.plan.homes[each].threads == inner)
             wanted = [view.start ^ apply(view.sources, index) for index in indices]
             return self.elements(next(versions, op.operands[0]), inner, wanted)
+        if op.kind in ops.COMPARISONS and not self.plan.derived.has_leaves(op.result):
+            # A bound that is a multiple of a run is tested once for the run.
+            level = sum(1 << k for k, bit in enumerate(self.plan.alignment[op.result].bits) if bit.is_always_level)
+            indices = [index & ~level for index in indices]
         return self.elementwise(op, threads, indices)
 
     def elementwise(self, op: Operation, threads: tuple[int, ...], indices: list[int]) -> Sequence[Element]:

@@ -32,7 +32,7 @@ from tilewright.targets.nvidia.tensor_maps import TensorMap
 
 LARGEST_BOX = 256
 _GRAIN = 16  # bytes: the step of the third axis, and the alignment of everything
-_PLACES = 1 << 31
+_PLACES = 0x7FFF0000  # short of 2 ** 31, as in the ragged descriptors that Triton runs on hardware
 _DEEPEST = 40
 
 
@@ -120,7 +120,7 @@ class _Finder:
         behind = b.add(b.mul(b.sub(panels.rows, y), form.steps[outer]), b.sub(panels.columns, x))
         distance = b.add(b.cast(form.first, I64), b.sub(b.mul(behind, size), b.cast(base, I64)))
         self._checks.append(b.eq(b.and_(x, _GRAIN // size - 1), 0))
-        self._checks.append(b.eq(b.and_(distance, ~((_PLACES - 1) * _GRAIN)), 0))
+        self._checks += [b.eq(b.and_(distance, _GRAIN - 1), 0), b.lt(b.bitcast(distance, U64), _PLACES * _GRAIN)]
         self._checks.sort(key=lambda check: b.loops.depth(check.block) if check.block else 0)
         window = TensorMap(
             panels.tile.element,
