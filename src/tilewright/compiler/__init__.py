@@ -1,1 +1,1 @@
-"""From a kernel and its argument types to a binary: the pass tables, the retry and the disk cache."""
+"""From a kernel and its argument types to a binary: the table of common passes, the disk cache and reproducers."""

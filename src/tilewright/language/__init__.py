@@ -94,6 +94,7 @@ from tilewright.language.memory import (
     store,
 )
 from tilewright.language.products import dot, dot_scaled
+from tilewright.language.programs import num_programs, program_id, swizzle2d
 from tilewright.language.random import (
     pair_uniform_to_normal,
     philox,
@@ -132,14 +133,11 @@ from tilewright.language.shapes import (
     gather,
     interleave,
     join,
-    num_programs,
     permute,
-    program_id,
     ravel,
     reshape,
     split,
     squeeze,
-    swizzle2d,
     trans,
     unsqueeze,
     view,

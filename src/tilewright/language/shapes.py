@@ -7,8 +7,7 @@ from typing import Any
 
 from tilewright.errors import CompilationError
 from tilewright.ir import ops
-from tilewright.ir.types import I32, TileType
-from tilewright.language.arithmetic import minimum
+from tilewright.ir.types import TileType
 from tilewright.language.context import builder
 from tilewright.language.dtypes import int32
 from tilewright.language.limits import check_shape
@@ -21,7 +20,6 @@ from tilewright.language.tensors import (
     describe,
     known,
     method,
-    one_of,
     promote,
     static_axis,
     static_int,
@@ -34,24 +32,6 @@ from tilewright.language.tensors import (
 
 def _shape(sizes: Any) -> Shape:
     return check_shape(static_ints(sizes, "a tile's size"))
-
-
-def program_id(axis: int) -> Any:
-    """This program's place along an axis of the grid."""
-    return tensor(builder().value(ops.PROGRAM_ID, (), I32, axis=int(one_of(axis, (0, 1, 2), "a grid's axis"))), int32)
-
-
-def num_programs(axis: int) -> Any:
-    """The size of the grid along an axis."""
-    return tensor(builder().value(ops.NUM_PROGRAMS, (), I32, axis=int(one_of(axis, (0, 1, 2), "a grid's axis"))), int32)
-
-
-def swizzle2d(i: Any, j: Any, size_i: Any, size_j: Any, size_g: Any) -> tuple[Any, Any]:
-    """Renumber a row-major grid so that it is walked column by column, in bands of `size_g` rows."""
-    place, band_size = to_tensor(i) * size_j + j, size_g * size_j
-    top, within = place // band_size * size_g, place % band_size
-    height = minimum(size_i - top, size_g)
-    return top + within % height, within // height
 
 
 def arange(start: int, end: int) -> Any:

@@ -45,9 +45,13 @@ class Runner:
             self.apply(module, rewrite)
 
     def apply(self, module: Module, rewrite: Callable[..., object], *arguments: Any) -> None:
-        """Call `rewrite(function, *arguments)` on every function, unless the options disable a pass of its name."""
+        """Run a pass, unless the options disable one of its name."""
         if rewrite.__name__ not in self.options.disabled_passes:
-            self.step(rewrite.__name__, module, lambda: [rewrite(each, *arguments) for each in list(module.functions)])
+            self.require(module, rewrite, *arguments)
+
+    def require(self, module: Module, rewrite: Callable[..., object], *arguments: Any) -> None:
+        """Call `rewrite(function, *arguments)` on every function. For passes that later ones depend on."""
+        self.step(rewrite.__name__, module, lambda: [rewrite(each, *arguments) for each in list(module.functions)])
 
     def step(self, name: str, module: Module, action: Callable[[], object]) -> None:
         """Run something that changes the module in place. A crash in it, or bad IR after it, is blamed on `name`."""

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import llvmlite.binding as llvm
 
 from tilewright.ir import ops
@@ -31,28 +29,25 @@ from tilewright.targets.numerics.math import expand_math
 
 
 def build(module: Module, runner: Runner, processor: machine.Processor, unit: VectorUnit) -> Build:
-    def require(rewrite: Callable[..., object], *arguments: object) -> None:
-        """A pass that later ones depend on, which therefore cannot be disabled."""
-        runner.step(rewrite.__name__, module, lambda: [rewrite(each, *arguments) for each in list(module.functions)])
-
-    require(translate_inline_ptx)
-    require(prepare.drop_hints)
-    require(prepare.scan_forward)
+    runner.require(module, translate_inline_ptx)
+    runner.require(module, prepare.drop_hints)
+    runner.require(module, prepare.scan_forward)
     runner.apply(module, prepare.widen_totals, module)
     runner.apply(module, prepare.orient_accesses)
     if any(module.kernel.ops(ops.PERMUTE, ops.DOT)):
         runner.run(module, (prepare.sink_permutes, simplify))
         runner.apply(module, expand_one_row_dots, module)
-        require(prepare.pack_dots, unit)
+        runner.require(module, prepare.pack_dots, unit)
         runner.run(module, (simplify, hoist_invariants, cse, dead_code))
 
     metadata: dict[str, object] = {"vector_unit": unit.name}
     runner.step("lower", module, lambda: metadata.update(lower(module, unit, runner)))
     runner.apply(module, dead_code)
     runner.apply(module, vectorize, CpuCosts(unit), runner)
-    require(expand_math)
-    require(narrow.expand_narrow_atomics)
-    require(narrow.expand_narrow_floats, narrow.HALF_CONVERSIONS if unit.converts_f16 else narrow.NOTHING)
+    runner.require(module, expand_math)
+    runner.require(module, narrow.expand_narrow_atomics)
+    native = narrow.HALF_CONVERSIONS if unit.converts_f16 else narrow.NOTHING
+    runner.require(module, narrow.expand_narrow_floats, native)
     if not unit.has_fma:
         runner.apply(module, expand_fma)
     runner.stage("lanes", lambda: print_module(module))
