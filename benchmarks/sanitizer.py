@@ -1,27 +1,35 @@
 """Times each workload on the CPU with and without the sanitizer, in turn, and prints the ratio of the best times."""
 
+import argparse
+import functools
 import os
-import sys
 import time
 
 from cpu_cases import Case, workloads
 
-ROUNDS = 9
+ROUNDS = 7
 
 
-def seconds(work, config, sanitize):
+def seconds(clock, work, config, sanitize=False):
     os.environ["TILEWRIGHT_SANITIZE"] = str(int(sanitize))
     work.launch(config)
-    start = time.perf_counter()
+    start = clock()
     work.launch(config)
-    return time.perf_counter() - start
+    return clock() - start
 
 
 def main():
-    for name in sys.argv[1:] or workloads.ALL:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=list(workloads.ALL))
+    parser.add_argument("--one-thread", action="store_true", help="count processor time, which a busy machine spares")
+    arguments = parser.parse_args()
+    if arguments.one_thread:
+        os.environ["TILEWRIGHT_NUM_THREADS"] = "1"
+    for name in arguments.names:
         work = Case(name).workload()
-        config = min(work.configs, key=lambda config: seconds(work, config, False))
-        rounds = [(seconds(work, config, False), seconds(work, config, True)) for _ in range(ROUNDS)]
+        timed = functools.partial(seconds, time.thread_time if arguments.one_thread else time.perf_counter, work)
+        config = min(work.configs, key=timed)
+        rounds = [(timed(config), timed(config, sanitize=True)) for _ in range(ROUNDS)]
         plain, checked = map(min, zip(*rounds, strict=True))
         print(f"{name:16}{plain * 1e3:8.2f} ms{checked * 1e3:8.2f} ms{checked / plain:6.2f}x", flush=True)
 

@@ -220,9 +220,12 @@ def _clamped(state: State, ramp: str, size: int) -> Index:
 
 
 def _gathered(state: State, ramp: str, size: int) -> Index:
-    table = state.buffer("input", I32)
+    table = state.buffer(state.pick("input", "work"), I32)
     table.reach(size)
-    return Index(f"tl.load({table.name} + {ramp}) & 15", 16, state.pick(None, "{0} < 13"), False)
+    loaded = f"tl.load({table.name} + {ramp}) & 15"
+    if state.chance(0.3):
+        return Index(f"tl.where({ramp} < {state.number(size // 2)}, {ramp}, {loaded})", max(size, 16), None, False)
+    return Index(loaded, 16, state.pick(None, "{0} < 13"), False)
 
 
 _Form = Callable[[State, str, int], Index]
