@@ -68,9 +68,12 @@ def main():
     tests = [*pytest, "-k", "cuda", "tests/kernels", "tests/nvidia/test_hardware.py"]
     check = [*BENCHMARK, "--check", "--dtype", "float32", "float16", "bfloat16"]
     steps = {"tests": (tests, {"TILEWRIGHT_HOPPER": "0"}), "workloads": (check, {})}
-    steps["lowering"] = [*pytest, "-p", "on_hardware", "tests/gpu"], {}
+    # A fault on the GPU fails every later test of its process, so Hopper's tests have processes of their own.
+    repeated, hopper_tests = [*pytest, "-p", "on_hardware"], "tests/gpu/test_hopper.py"
+    steps["lowering"] = [*repeated, "tests/gpu", "tests/nvidia/test_instructions.py", "--ignore", hopper_tests], {}
     if is_hopper:
         steps |= {"hopper-tests": (tests, {"TILEWRIGHT_HOPPER": "1"}), "hopper-workloads": ([*check, "--hopper"], {})}
+        steps["hopper-lowering"] = [*repeated, hopper_tests], {}
     verdicts = run_stage(steps, LIMITS["checks"], logs)
     hopper = ["--hopper"] * (verdicts.get("hopper-workloads") == "passed")
 

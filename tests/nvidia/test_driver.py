@@ -329,3 +329,13 @@ def test_the_hardware_plugin_gives_a_test_the_gpus_results(gpu, kernel, monkeypa
     x = np.arange(9, dtype=np.float32)
     kernel[(1,)](x[1:], x[4:], 2.0, 3, BLOCK=64)
     assert x.tolist() == [0, 1, 2, 3, 2, 4, 6, 7, 8] and len(gpu.launches) == 1
+
+
+def test_the_hardware_plugin_runs_bare_ptx_on_the_gpu(gpu, kernel, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_TARGET", "sim:sm_80")
+    monkeypatch.setattr(on_hardware, "simulate_ptx", lambda *launch: "the simulator's report")
+    x = np.arange(9, dtype=np.float32)
+    arguments = x[1:], x[5:], 2.0, 3
+    ptx = kernel.warmup(*arguments, BLOCK=64).asm["ptx"]
+    assert on_hardware.run_ptx_twice(ptx, arguments, 128) == "the simulator's report"
+    assert x.tolist() == [0, 1, 2, 3, 4, 2, 4, 6, 8] and len(gpu.launches) == 1
