@@ -71,6 +71,20 @@ def test_a_persistent_matmul_with_descriptors(launch):
 
 
 @tilewright.jit
+def scale_each_column(columns, factors):
+    batch = tl.arange(0, 8)[:, None, None]
+    tile = columns + 4 * batch + tl.arange(0, 4)[None, :, None]
+    tl.store(tile, tl.dot(tl.load(tile), tl.load(factors + batch)))
+
+
+def test_a_batch_of_matrices_of_one_element(launch):
+    columns, factors = whole(8, 4), np.arange(8, dtype=np.float32)
+    expected = columns * factors[:, None]
+    launch(scale_each_column, (1,), columns, factors)
+    np.testing.assert_array_equal(columns, expected)
+
+
+@tilewright.jit
 def routed_split_product(x, rows, packed, out, K, T: tl.constexpr):
     """Gathered rows times 4-bit weights, with K shared out among the programs."""
     i = tl.arange(0, T)

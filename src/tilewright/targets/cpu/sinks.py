@@ -41,6 +41,11 @@ class _Concatenation(Sink):
 
 
 class _Packing(Sink):
+    def __init__(self, frame: Frame, op: Operation) -> None:
+        super().__init__(frame, op)
+        if op.result.type.shape[-2:] == (1, 1):  # lanes would run along the batch, whose matrices lie far apart
+            self.most_lanes = 1
+
     def take(self, chunk: Chunk, state: Chunks) -> Chunks:
         b, result = self.b, self.op.result
         values, index = chunk.lanes_of(self.op.operands[0]), chunk.index(result)
