@@ -2,7 +2,9 @@
 
 import concurrent.futures
 import ctypes
+import os
 import struct
+import sys
 import time
 
 import numpy as np
@@ -180,3 +182,12 @@ def test_programs_can_meet_at_a_barrier(monkeypatch, programs, is_cooperative):
         kernel.program._kernel.cost = 1.0  # as when they have been quick, which would keep them on one thread
     with pytest.raises(LaunchError, match="1024 programs at most"):
         meet[(1025,)](counts, launch_cooperative_grid=True)
+
+
+@pytest.mark.skipif(sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="needs two cores under Linux")
+def test_workers_stay_off_the_launchers_core():
+    cores = os.sched_getaffinity(0)
+    logged_calls((1000, 1, 1), threads=2, cost=1e6)
+    sets = [os.sched_getaffinity(int(thread)) for thread in os.listdir("/proc/self/task")]
+    assert any(own < cores and len(own) == len(cores) - 1 for own in sets)
+    assert os.sched_getaffinity(0) == cores

@@ -6,8 +6,9 @@
 ; Waking a thread takes microseconds, so it is done as a tree: the launcher is number 0, and whoever takes up a job as
 ; number n wakes 2n + 1 and 2n + 2. Until then a sleeper that has been offered a job is marked as due to be woken.
 
-; state, whether it is due to be woken, job, the lock it sleeps on, the lock that the launcher sleeps on, padding
-%Worker = type { i32, i32, ptr, ptr, ptr, [96 x i8] }
+; state, whether it is due to be woken, job, the lock it sleeps on, the lock that the launcher sleeps on,
+; its thread, the core that it is kept off, padding
+%Worker = type { i32, i32, ptr, ptr, ptr, $c_long, i32, [80 x i8] }
 
 @workers = internal global [$most_threads x %Worker] zeroinitializer, align 128
 @started = internal global i64 0
@@ -66,6 +67,7 @@ post:
   %worker = getelementptr %Worker, ptr @workers, i64 %number
   %worker.job = getelementptr %Worker, ptr %worker, i32 0, i32 2
   store ptr %job, ptr %worker.job
+  call void @keep_off_this_core(ptr %worker)
   %was = atomicrmw xchg ptr %worker, i32 2 acq_rel
   %was_asleep = icmp eq i32 %was, 1
   br i1 %was_asleep, label %mark, label %posted
@@ -229,6 +231,10 @@ start:
   %is_started = icmp ne $c_long %thread, -1
   br i1 %is_started, label %started, label %undo
 started:
+  %worker.thread = getelementptr %Worker, ptr %worker, i32 0, i32 5
+  store $c_long %thread, ptr %worker.thread
+  %worker.avoided = getelementptr %Worker, ptr %worker, i32 0, i32 6
+  store i32 -1, ptr %worker.avoided
   store i64 %number, ptr @started
   br label %each
 undo:

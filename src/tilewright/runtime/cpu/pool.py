@@ -44,13 +44,9 @@ define internal i64 @now() {
   %time = call i64 @_PyTime_GetPerfCounter()
   ret i64 %time
 }"""
-_LINUX_PAGES = """
-declare i32 @madvise(ptr, i64, i32)
-define internal void @prefer_huge_pages(ptr %start, i64 %size) {
-  call i32 @madvise(ptr %start, i64 %size, i32 14)  ; MADV_HUGEPAGE
-  ret void
-}"""
-_OTHER_PAGES = "define internal void @prefer_huge_pages(ptr %start, i64 %size) { ret void }"
+_WITHOUT_LINUX = """
+define internal void @prefer_huge_pages(ptr %start, i64 %size) { ret void }
+define internal void @keep_off_this_core(ptr %worker) { ret void }"""
 _YIELD = "declare void @llvm.aarch64.hint(i32)", "call void @llvm.aarch64.hint(i32 1)"
 _SPIN_HINTS = {
     "x86_64": ("declare void @llvm.x86.sse2.pause()", "call void @llvm.x86.sse2.pause()"),
@@ -61,10 +57,11 @@ _SPIN_HINTS = {
 
 def pool_text(triple: str) -> str:
     declaration, pause = _SPIN_HINTS.get(triple.partition("-")[0], ("", ""))
-    files = [Path(__file__).with_name(name) for name in ("grid.ll", "ranges.ll", "scratch.ll", "pool.ll")]
+    is_linux = "linux" in triple
+    names = ["grid.ll", "ranges.ll", "scratch.ll", "pool.ll", *["linux.ll"] * is_linux]
+    text = fill([Path(__file__).with_name(name) for name in names], {**_CONSTANTS, "pause": pause})
     clock = _CLOCK if sys.version_info >= (3, 13) else _OLDER_CLOCK
-    pages = _LINUX_PAGES if "linux" in triple else _OTHER_PAGES
-    return "\n".join([fill(files, {**_CONSTANTS, "pause": pause}), declaration, clock, pages])
+    return "\n".join([text, declaration, clock, "" if is_linux else _WITHOUT_LINUX])
 
 
 @functools.cache
