@@ -42,7 +42,7 @@ def expand_one_row_dots(function: Function, module: Module) -> None:
 
 def _carry_one_row(argument: Argument) -> None:
     block, index, shape = argument.block, argument.index, argument.type.shape
-    if not all(_repeats_rows(jump.all_operands[index], argument, _DEEPEST_SEARCH) for jump in block.incoming):
+    if not all(_repeats_rows(tile, argument, _DEEPEST_SEARCH) for tile in argument.passed):
         return
     row = block.add_argument(tile_of((1, shape[1]), argument.type.element), argument.name)
     for jump in block.incoming:

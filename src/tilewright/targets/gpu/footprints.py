@@ -119,7 +119,7 @@ def _induction(value: Value) -> tuple[Value, int] | None:
     """The start and the step of a value that a loop advances by a constant."""
     if not isinstance(value, Argument) or len(value.block.incoming) != 2 or value.type.bits < 32:
         return None
-    passed = [jump.all_operands[value.index] for jump in value.block.incoming]
+    passed = value.passed
     for start, advanced in (passed, passed[::-1]):
         op = advanced.op
         if op and op.kind in (ops.ADD, ops.ADDPTR) and op.operands[0] is value and literal(op.operands[1]) is not None:

@@ -280,7 +280,7 @@ def _parameter_under(pointer: Value) -> Argument:
     while pending:
         value = pending.pop()
         if isinstance(value, Argument):
-            sources = [jump.operands[value.index] for jump in value.block.incoming]
+            sources = value.passed
             roots += [value] * (not sources)
         elif value.op and value.op.kind in (ops.ADDPTR, ops.HINT):
             sources = value.op.operands[:1]

@@ -79,7 +79,7 @@ def can_run_ahead(load: Operation, aliases: Aliases) -> bool:
             continue
         seen.add(value)
         if isinstance(value, Argument) and not value.type.shape:
-            pending += [jump.operands[value.index] for jump in value.block.incoming]
+            pending += value.passed
         elif source := value.op:
             is_steady = is_plain_load(source) and not (earlier | stored) & aliases.regions(source.operands[0])
             if not (source.kind.is_elementwise or source.kind in _COMPUTED or (is_steady and not value.type.shape)):
