@@ -22,7 +22,7 @@ from tilewright.ir import ops
 from tilewright.ir.cfg import reverse_post_order
 from tilewright.ir.graph import Block, Function, Operation
 from tilewright.ir.kinds import Effect
-from tilewright.ir.values import Constant, Value, literal
+from tilewright.ir.values import Argument, Constant, Value, literal
 from tilewright.targets.cpu.cones import Cone, ConeFinder
 from tilewright.targets.cpu.costs import Costs, assign_prefetches, find_demands
 from tilewright.targets.cpu.ops import EXTENT, PACK, TRIMMED_DOT
@@ -46,8 +46,15 @@ def plan_kernel(function: Function) -> Plan:
         for own in steps.values():
             assign_prefetches(own, addresses)
     roots = {root_of(load.operands[0]) for load in function.ops(ops.LOAD)}
-    may_synchronise = any(op.effects & Effect.ORDER and op.kind is not ops.ASSERT for op in function.ops())
+    may_synchronise = any(map(_may_signal, function.ops()))
     return Plan(steps, addresses, find_demands(function), roots, may_synchronise, nests > _MOST_TUNED_NESTS)
+
+
+def _may_signal(op: Operation) -> bool:
+    """The sanitizer's atomics on its own table order nothing else."""
+    if op.kind in (ops.ATOMIC, ops.CAS) and isinstance(root := root_of(op.operands[0]), Argument):
+        return not root.facts.get("bookkeeping")
+    return bool(op.effects & Effect.ORDER) and op.kind is not ops.ASSERT
 
 
 def _permuted(value: Value) -> Value | None:
