@@ -9,7 +9,7 @@ from tilewright.ir.builder import Builder
 from tilewright.ir.graph import Operation
 from tilewright.ir.match import made_by
 from tilewright.ir.numbers import FLOAT_FORMATS
-from tilewright.ir.types import Type, integer_range
+from tilewright.ir.types import I32, Type, integer_range
 from tilewright.ir.values import Value, literal
 
 
@@ -20,7 +20,10 @@ def gather_constants(builder: Builder, op: Operation) -> Value | None:
     if not inner or literal(right) is None or literal(inner.all_operands[1]) is None or not left.type.is_integer:
         return None
     value, constant = inner.operands
-    return builder.binary(op.kind, value, builder.binary(op.kind, constant, right))
+    gathered = builder.binary(op.kind, constant, right)
+    if op.kind is ops.MUL and left.type.element is I32 and literal(gathered) != literal(constant) * literal(right):
+        return None  # the sanitizer must still see an offset overflow
+    return builder.binary(op.kind, value, gathered)
 
 
 def add_back(builder: Builder, op: Operation) -> Value | None:
