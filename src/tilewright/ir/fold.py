@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 from tilewright.ir import ops
@@ -128,26 +129,34 @@ def _fold_cast(number: Any, source: Type, to: Type) -> Value | None:
 
 
 def _fold_integers(kind: OpKind, operands: Sequence[Value], type: Type) -> Value | None:
-    numbers = [literal(operand) for operand in operands]
-    if None not in numbers:
-        return Constant(type, _FUNCTIONS[kind](*numbers))
-    if len(operands) == 1:
-        return None
-    (value, other), number = operands, numbers[1]
-    if value is other:
-        if kind in (ops.AND, ops.OR, ops.MIN, ops.MAX):
-            return value
-        if kind in (ops.SUB, ops.XOR, *ops.COMPARISONS):
-            return Constant(type, _FUNCTIONS[kind](0, 0))
-    if number is None and kind.is_commutative:
-        value, number = other, numbers[0]
-    if number is None:
-        return None
-    least, greatest = integer_range(type)
-    all_ones = wrap_integer(-1, type)
-    neutral = {ops.MUL: 1, ops.DIV: 1, ops.AND: all_ones, ops.MIN: greatest, ops.MAX: least}.get(kind)
-    if number == (0 if kind in (ops.ADD, ops.SUB, ops.OR, ops.XOR, ops.SHL, ops.SHR) else neutral):
+    left, right = operands[0], operands[-1]
+    left_number, right_number = literal(left), literal(right)
+    if left_number is None:
+        if right_number is not None:
+            return _fold_with_number(kind, left, right_number)
+        return _fold_with_itself(kind, left, type) if left is right else None
+    if right_number is None:
+        return _fold_with_number(kind, right, left_number) if kind.is_commutative else None
+    return Constant(type, _FUNCTIONS[kind](*(left_number, right_number)[: len(operands)]))
+
+
+def _fold_with_itself(kind: OpKind, value: Value, type: Type) -> Value | None:
+    if kind in (ops.AND, ops.OR, ops.MIN, ops.MAX):
         return value
-    if (kind, number) in ((ops.MUL, 0), (ops.AND, 0), (ops.OR, all_ones)):
-        return Constant(type, number)
-    return Constant(type, 0) if (kind, number) == (ops.REM, 1) else None
+    return Constant(type, _FUNCTIONS[kind](0, 0)) if kind in (ops.SUB, ops.XOR, *ops.COMPARISONS) else None
+
+
+def _fold_with_number(kind: OpKind, value: Value, number: int) -> Value | None:
+    neutral, absorbing = _special_operands(value.type)
+    if neutral.get(kind) == number:
+        return value
+    return Constant(value.type, absorbing[kind, number]) if (kind, number) in absorbing else None
+
+
+@cache
+def _special_operands(type: Type) -> tuple[dict[OpKind, int], dict[tuple[OpKind, int], int]]:
+    """The right operands that leave an integer as it is, and those that decide the result, each with that result."""
+    all_ones = wrap_integer(-1, type)
+    neutral = dict.fromkeys((ops.ADD, ops.SUB, ops.OR, ops.XOR, ops.SHL, ops.SHR), 0)
+    neutral |= {ops.MUL: 1, ops.DIV: 1, ops.AND: all_ones, ops.MIN: type.greatest, ops.MAX: type.least}
+    return neutral, {(ops.MUL, 0): 0, (ops.AND, 0): 0, (ops.OR, all_ones): all_ones, (ops.REM, 1): 0}

@@ -63,12 +63,13 @@ class Operation:
 
     @property
     def effects(self) -> Effect:
-        return self.kind.effects_of(self)
+        kind = self.kind
+        return kind.effects if kind.effects_of is None else kind.effects_of(self)
 
     @property
     def is_scalar(self) -> bool:
         """Whether no operand or result is a tile or a vector."""
-        return not any(value.type.shape for value in (*self.all_operands, *self.results))
+        return not [value for value in (*self.all_operands, *self.results) if value.type.shape]
 
     def set_operand(self, index: int, value: Value) -> None:
         del self.all_operands[index].uses[self, index]
@@ -113,7 +114,9 @@ class Operation:
     def erase(self) -> None:
         """Remove the operation for good, with its uses. Whatever still uses its results must be erased too."""
         self.detach()
-        self.set_operands((), ())
+        for index, operand in enumerate(self.all_operands):
+            del operand.uses[self, index]
+        self.all_operands, self.visible = [], 0
         for successor in self.successors:
             successor.incoming.remove(self)
         self.successors = []
@@ -208,10 +211,14 @@ class Block:
     def split_before(self, op: Operation, name: str | None = None) -> Block:
         """Move `op` and all after it to a new block. This one is left for the caller to terminate."""
         tail = self.function.add_block(name)
-        ops = self.ops
-        for moved in ops[ops.index(op) :]:
-            moved.detach()
-            tail.insert(moved)
+        tail.first, tail.last, self.last = op, self.last, op.previous
+        if op.previous:
+            op.previous.next = None
+        else:
+            self.first = None
+        op.previous = None
+        for moved in tail.ops:
+            moved.block = tail
         return tail
 
     def __repr__(self) -> str:
@@ -256,7 +263,7 @@ class Function:
         """The operations of the given kinds, or all, in no useful order. Those erased meanwhile are passed over."""
         for block in list(self.blocks):
             for op in block.ops:
-                if op.block is not None and (not kinds or op.kind in kinds):
+                if (not kinds or op.kind in kinds) and op.block is not None:
                     yield op
 
     def __repr__(self) -> str:

@@ -51,15 +51,14 @@ class OpKind:
         is_elementwise: bool = False,  # each result element depends only on the operands' elements at its own index
         is_commutative: bool = False,
     ) -> None:
-        self.name, self.rule, self.effects = name, rule, effects
+        self.name, self.rule = name, rule
+        # Where the effects depend on the operation's attributes, `effects` is the most that they can be.
+        self.effects, self.effects_of = (effects, None) if isinstance(effects, Effect) else (Effect.ALL, effects)
         self.operands, self.results, self.successors = operands, results, successors
         self.attrs, self.optional_attrs = attrs, optional_attrs
         self.is_terminator, self.is_elementwise, self.is_commutative = is_terminator, is_elementwise, is_commutative
         if KINDS.setdefault(name, self) is not self:
             raise ValueError(f"the operation {name!r} is declared twice")
-
-    def effects_of(self, op: Operation) -> Effect:
-        return self.effects if isinstance(self.effects, Effect) else self.effects(op)
 
     def __repr__(self) -> str:
         return self.name

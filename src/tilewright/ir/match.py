@@ -9,6 +9,7 @@ from tilewright.ir.values import Constant, Value, literal
 
 # Their authors call them pure, but they may still rely on the condition that guards them.
 _FOREIGN = (ops.INLINE_ASM, ops.ASM, ops.EXTERN)
+_NONE, _READ = Effect.NONE, Effect.READ  # an enum's members are slow to look up, and every pass asks about every op
 
 
 def made_by(value: Value, *kinds: OpKind) -> Operation | None:
@@ -39,7 +40,7 @@ def negated(condition: Value) -> Value | None:
 
 
 def is_pure(op: Operation) -> bool:
-    return op.effects is Effect.NONE and not op.kind.is_terminator
+    return op.effects is _NONE and not op.kind.is_terminator
 
 
 def is_movable(op: Operation) -> bool:
@@ -50,8 +51,8 @@ def is_movable(op: Operation) -> bool:
 def is_removable(op: Operation) -> bool:
     """Whether nothing but its results shows that the operation ran."""
     effects = op.effects
-    return (effects is Effect.NONE or effects is Effect.READ or op.kind is ops.ALLOCA) and not op.kind.is_terminator
+    return (effects is _NONE or effects is _READ or op.kind is ops.ALLOCA) and not op.kind.is_terminator
 
 
 def is_plain_load(op: Operation) -> bool:
-    return op.kind is ops.LOAD and op.effects is Effect.READ and op.visible == len(op.all_operands)
+    return op.kind is ops.LOAD and op.effects is _READ and op.visible == len(op.all_operands)

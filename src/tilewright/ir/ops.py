@@ -101,7 +101,8 @@ REDUCE = OpKind("reduce", None, None, rules.reduce, Effect.NONE, ("axis", "combi
 SCAN = OpKind("scan", None, None, rules.scan, Effect.NONE, ("axis", "combine"), ("reverse",))
 # a @ b + c, at rank two or batched at rank three, in any order of summation, with products exact or rounded in the
 # accumulator's type (f32 if that is f16). `precision` is what f32 operands may lose: "ieee", "tf32" or "tf32x3".
-DOT = _pure("dot", 3, rules.dot, optional_attrs=("precision",))
+# Some tensor cores keep fewer bits of a sum of fp8 products; `short_sum` is the most terms that such a sum may have.
+DOT = _pure("dot", 3, rules.dot, optional_attrs=("precision", "short_sum"))
 
 # Memory. Effects happen in program order, a whole tile at a time. Where elements of one store share an address, any
 # one of them wins. In lane IR, a scalar pointer with a vector value means consecutive elements, and the mask may

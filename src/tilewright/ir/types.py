@@ -37,6 +37,8 @@ class Type(metaclass=_Interned):
         self.is_integer = kind in ("signed", "unsigned")  # booleans too: they are unsigned integers of one bit
         self.is_signed = kind == "signed"
         self.is_pointer = kind == "pointer"
+        self.least = -(1 << bits - 1) if self.is_signed else 0  # these two speak of integers and pointers
+        self.greatest = self.least + (1 << bits) - 1
 
     @property
     def pointee(self) -> Type:
@@ -125,13 +127,12 @@ def integer_type(bits: int, signed: bool = True) -> ScalarType:
 
 def integer_range(of: Type) -> tuple[int, int]:
     """The least and the greatest value of an integer type."""
-    return (-(1 << of.bits - 1), (1 << of.bits - 1) - 1) if of.is_signed else (0, (1 << of.bits) - 1)
+    return of.least, of.greatest
 
 
 def wrap_integer(value: int, of: Type) -> int:
     """`value` modulo the type's width."""
-    value &= (1 << of.bits) - 1
-    return value - (1 << of.bits) if of.is_signed and value >> of.bits - 1 else value
+    return (value - of.least) % (1 << of.bits) + of.least
 
 
 I1 = ScalarType("i1", "unsigned", 1)

@@ -16,17 +16,13 @@ if TYPE_CHECKING:
 class Value:
     """A typed value. `uses` has one (user, operand index) key for each use, in the order they were made."""
 
-    __slots__ = ("name", "type", "uses")
+    __slots__ = ("name", "op", "type", "uses")
 
     def __init__(self, type: Type, name: str | None = None) -> None:
         self.type = type
         self.name = name
+        self.op: Operation | None = None  # the operation that defines this value, if one does
         self.uses: dict[Use, None] = {}
-
-    @property
-    def op(self) -> Operation | None:
-        """The operation that defines this value, if one does."""
-        return None
 
     @property
     def block(self) -> Block | None:
@@ -48,21 +44,18 @@ class Value:
 
 
 class Result(Value):
-    __slots__ = ("_op",)
+    __slots__ = ()
+    op: Operation
 
     def __init__(self, type: Type, op: Operation) -> None:
         self.type = type
         self.name = None
+        self.op = op
         self.uses = {}
-        self._op = op
-
-    @property
-    def op(self) -> Operation:
-        return self._op
 
     @property
     def block(self) -> Block | None:
-        return self._op.block
+        return self.op.block
 
 
 class Argument(Value):
@@ -100,17 +93,21 @@ class Constant(Value):
     __slots__ = ("value",)
 
     def __init__(self, type: Type, value: Any) -> None:
-        super().__init__(type)
-        if isinstance(value, tuple):
+        self.type = type
+        self.name = self.op = None
+        self.uses = {}
+        if value.__class__ is int and type.is_integer and type.least <= value <= type.greatest:  # as most are
+            self.value: Any = value
+        elif isinstance(value, tuple):
             lanes = tuple(_fit(lane, type) for lane in value)
-            self.value: Any = lanes if len(set(map(repr, lanes))) > 1 else lanes[0]
+            self.value = lanes if len(set(map(repr, lanes))) > 1 else lanes[0]
         else:
             self.value = None if value is None else _fit(value, type)
 
     @property
-    def key(self) -> tuple[Type, str]:
+    def key(self) -> tuple[Type, object]:
         """Equal for equal constants: unlike `==`, it tells -0.0 from 0.0 and finds NaN equal to itself."""
-        return self.type, repr(self.value)
+        return self.type, repr(self.value) if self.type.is_float else self.value
 
     def __repr__(self) -> str:
         return f"{self.type} {self.value}"

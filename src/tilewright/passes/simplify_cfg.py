@@ -45,6 +45,8 @@ def _decide_terminator(end: Operation) -> None:
     if end.kind is ops.BRANCH and (opposite := negated(condition := end.all_operands[0])):
         end.set_operand(0, opposite)
         end.successors.reverse()
+        if end.attrs.get("likely") is not None:
+            end.attrs["likely"] = not end.attrs["likely"]
         erase_unused([condition])
     if target := _only_target(end):
         replace_with_jump(end, target)
