@@ -92,6 +92,8 @@ class Ranges:
         if not test or not test.all_operands[0].type.is_integer:
             return {}
         kind, (left, right) = test.kind if is_taken else ops.OPPOSITE[test.kind], test.operands
+        if kind is ops.NE:
+            return {}
         if kind is ops.GT or kind is ops.GE:
             left, right = right, left
         (left_least, left_greatest), (right_least, right_greatest) = self.of(left), self.of(right)
@@ -100,7 +102,7 @@ class Ranges:
             left: (left_least, min(left_greatest, right_greatest - gap)),
             right: (max(right_least, left_least + gap), right_greatest),
         }
-        return {} if kind is ops.NE else {value: bounds for value, bounds in learnt.items() if bounds[0] <= bounds[1]}
+        return {value: bounds for value, bounds in learnt.items() if value.block and bounds[0] <= bounds[1]}
 
 
 def _fits(bounds: Range, value: Value) -> bool:

@@ -36,6 +36,9 @@ class Dominators:
         """Whether every path to `below` passes through `above`. A block dominates itself."""
         return above in self._first and self._first[above] <= self._first.get(below, -1) <= self._last[above]
 
+    def dominated_by(self, above: Block) -> list[Block]:
+        return self.preorder[self._first[above] : self._last[above] + 1] if above in self._first else []
+
 
 def _immediate_dominators(order: list[Block]) -> dict[Block, Block]:
     number = {block: index for index, block in enumerate(order)}

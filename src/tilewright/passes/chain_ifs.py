@@ -18,6 +18,8 @@ from tilewright.ir.edit import redirect
 from tilewright.ir.graph import Block, Function, Operation
 from tilewright.ir.values import Value
 
+_Use = tuple[Operation, int]
+
 
 class _If(NamedTuple):
     test: Block
@@ -25,17 +27,27 @@ class _If(NamedTuple):
     skip: Operation  # the edge to the join when the test fails: the branch itself, or an empty block's jump
     join: Block
 
-    @property
-    def skipped(self) -> list[Value]:
-        return self.skip.operands if self.skip.kind is ops.JUMP else []
+    def passed_by(self, edge: Operation) -> dict[Value, Value]:
+        """What the join's arguments are when it is reached along this edge."""
+        return dict(zip(self.join.arguments, edge.operands, strict=False))
 
 
 def chain_ifs(function: Function) -> None:
-    changed = len(function.blocks) > 2 * FEWEST_CASES
-    while changed:
-        dominators = Dominators(function)
-        runs = (_run_from(block, dominators) for block in dominators.order)
-        changed = any(len(run) >= FEWEST_CASES and _chain(run, dominators) for run in runs)
+    while len(function.blocks) > 2 * FEWEST_CASES and _sweep(Dominators(function)):
+        pass
+
+
+def _sweep(dominators: Dominators) -> bool:
+    """Chaining one run leaves the others' dominators true. A run that a new block uses waits for the next sweep."""
+    changed = False
+    done: set[Block] = set()
+    for block in dominators.order:
+        run = [] if block in done else _run_from(block, dominators)
+        if len(run) >= FEWEST_CASES:
+            changed |= _chain(run, dominators)
+            if changed:
+                done.update(each.test for each in run)
+    return changed
 
 
 def _run_from(block: Block, dominators: Dominators) -> list[_If]:
@@ -59,50 +71,54 @@ def _run_from(block: Block, dominators: Dominators) -> list[_If]:
 
 def _chain(run: list[_If], dominators: Dominators) -> bool:
     """The joins lose their arguments to one new block, which comes before the last of them."""
-    state = [argument for each in run for argument in each.join.arguments]
-    last, skips = run[-1].join, {each.skip for each in run}
-    in_cases, after = [], []
-    for argument in state:
-        for user, index in argument.uses:
-            assert user.block is not None
-            if dominators.dominates(last, user.block):
-                after.append((user, index))
-            elif any(dominators.dominates(each.case, user.block) for each in run):
-                in_cases.append((user, index))
-            elif user not in skips:
-                return False
-
-    def skip_through(ifs: list[_If], values: dict[Value, Value]) -> dict[Value, Value]:
-        for each in ifs:
-            values |= zip(each.join.arguments, [values.get(value, value) for value in each.skipped], strict=True)
-        return values
-
+    uses = _uses_of_state(run, dominators)
+    if uses is None:
+        return False
+    in_cases, after = uses
     for op in (op for each in run[1:] for op in each.test.ops[:-1]):
         op.move_before(run[0].test.terminator)
-    untouched = skip_through(run, {})
+    untouched: dict[Value, Value] = {}  # what each join's arguments are if no case has been taken
+    for each in run:
+        untouched |= {argument: untouched.get(value, value) for argument, value in each.passed_by(each.skip).items()}
     for user, index in in_cases:
         user.set_operand(index, untouched[user.all_operands[index]])
+
+    last = run[-1].join
     builder = Builder(last, location=last.terminator.location)
     joined = builder.new_block("joined")
     needed = dict.fromkeys(user.all_operands[index] for user, index in after)
     merged = {argument: joined.add_argument(argument.type, argument.name) for argument in needed}
-
-    def way_out(values: dict[Value, Value]) -> Block:
-        builder.move_to(builder.new_block("leave"))
-        builder.jump(joined, *(values[argument] for argument in merged))
-        return builder.block
-
-    ways = {run[-1].skip: (last, way_out(untouched))}
-    for number, each in enumerate(run):
-        for edge in each.join.incoming:
-            if edge is not each.skip:
-                passed = dict(zip(each.join.arguments, edge.operands, strict=False))
-                ways[edge] = each.join, way_out(skip_through(run[number + 1 :], untouched | passed))
+    sources = list(needed)  # where the needed values come from, once the `if`s below this one are skipped
+    for each in reversed(run):
+        skipped = each.passed_by(each.skip)
+        for edge in [edge for edge in each.join.incoming if edge is not each.skip or each.join is last]:
+            passed = each.passed_by(edge)
+            values = [passed.get(value, value) for value in sources]
+            builder.move_to(builder.new_block("leave"))
+            builder.jump(joined, *(untouched.get(value, value) for value in values))
+            if edge.kind is ops.JUMP:
+                edge.set_operands([])
+            redirect(edge, each.join, builder.block)
+        sources = [skipped.get(value, value) for value in sources]
     for user, index in after:
         user.set_operand(index, merged[user.all_operands[index]])
     for each in run:
-        each.join.remove_arguments(set(each.join.arguments))
-    for edge, (join, way) in ways.items():
-        redirect(edge, join, way)
+        each.join.remove_arguments(untouched)
     Builder(joined, location=builder.location).jump(last)
     return True
+
+
+def _uses_of_state(run: list[_If], dominators: Dominators) -> tuple[list[_Use], list[_Use]] | None:
+    """The uses of the joins' arguments inside the cases, and those after the run. None if a test has one."""
+    last, skips = run[-1].join, {each.skip for each in run}
+    inside = {block for each in run for block in dominators.dominated_by(each.case)}
+    in_cases, after = [], []
+    for user, index in (use for each in run for argument in each.join.arguments for use in argument.uses):
+        assert user.block is not None
+        if dominators.dominates(last, user.block):
+            after.append((user, index))
+        elif user.block in inside:
+            in_cases.append((user, index))
+        elif user not in skips:
+            return None
+    return in_cases, after

@@ -122,11 +122,11 @@ class _Test:
         self._builder = Builder.before(region[0])
         self._address = address
         self._copies: dict[Any, Any] = {}
-        self._region = region
+        self._position = {op: index for index, op in enumerate(region)}
 
     def build(self, assumptions: list[Assumption]) -> Value:
         families: dict[Hashable, list[Operation]] = {}
-        pairs: dict[Hashable, list[Assumption]] = {}
+        pairs: dict[Hashable, list[tuple[Operation, ...]]] = {}
         bounds: dict[Bounds | None, None] = {}
         for assumption in assumptions:
             if assumption.claim is Claim.UNMASKED:
@@ -135,9 +135,8 @@ class _Test:
             for op in assumption.accesses:
                 families.setdefault(self._address[op].family, []).append(op)
             if assumption.claim is Claim.APART:
-                pairs.setdefault(frozenset(self._address[op].family for op in assumption.accesses), []).append(
-                    assumption
-                )
+                both = frozenset(self._address[op].family for op in assumption.accesses)
+                pairs.setdefault(both, []).append(assumption.accesses)
         builder = self._builder
         holds: Value = Constant(I1, 1)
         for accesses in families.values():
@@ -146,7 +145,7 @@ class _Test:
                 fits = builder.le(self._early(least), highest - span) if span <= highest - lowest else Constant(I1, 0)
                 holds = builder.and_(holds, fits)
         for group in pairs.values():
-            holds = builder.and_(holds, self._apart([assumption.accesses for assumption in group]))
+            holds = builder.and_(holds, self._apart(group))
         for masks, indices in filter(None, bounds):
             for mask in masks:
                 holds = builder.and_(holds, self._early(mask))
@@ -171,13 +170,15 @@ class _Test:
         return (self._address[access].offset - self._address[reference].offset) * _size(access)
 
     def _early(self, value: Value) -> Value:
-        needed = {value}
-        for op in reversed(self._region):
-            if not needed.isdisjoint(op.results):
-                needed.update(op.all_operands)
-        for op in self._region:
-            if not needed.isdisjoint(op.results) and op.results[0] not in self._copies:
-                self._builder.block.insert(clone_op(op, self._copies), self._builder.anchor)
+        """The value, as it can be computed in front of the region."""
+        needed: set[Operation] = set()
+        pending = [value]
+        for source in pending:
+            if (op := source.op) and op in self._position and op not in needed and source not in self._copies:
+                needed.add(op)
+                pending += op.all_operands
+        for op in sorted(needed, key=self._position.__getitem__):
+            self._builder.block.insert(clone_op(op, self._copies), self._builder.anchor)
         return self._copies.get(value, value)
 
 
