@@ -1,30 +1,13 @@
 """The sanitizer finds each planted fault at its line, before it happens, and is silent on correct kernels."""
 
-import linecache
-
 import numpy as np
 import pytest
+from debug.planting import fault, floats
 
 import tilewright
 import tilewright.language as tl
-from tilewright import KernelError
 
-
-@pytest.fixture(autouse=True)
-def sanitized(monkeypatch):
-    monkeypatch.setenv("TILEWRIGHT_SANITIZE", "1")
-
-
-def fault(launch, *arguments):
-    """The message, and the word after `#` on the line that it blames."""
-    with pytest.raises(KernelError) as caught:
-        launch(*arguments)
-    location = caught.value.location
-    return caught.value.message, linecache.getline(location.file, location.line).partition("#")[2].strip()
-
-
-def floats(count):
-    return np.arange(count, dtype=np.float32)
+pytestmark = pytest.mark.usefixtures("sanitized")
 
 
 @tilewright.jit
@@ -194,37 +177,59 @@ def test_a_spoilt_element_is_followed_through_a_loop(launch):
 
 
 @tilewright.jit
-def fill(first, second, pitch):
-    i = pitch * (tl.program_id(0) + 2 * tl.program_id(1)) + tl.arange(0, 8)
-    tl.store(first + i, 1.0)
-    tl.store(first + i, 2.0)
-    tl.store(second + i, 3.0)  # second
+def rows_of_view(matrix, out, pitch, columns):
+    i, j = tl.arange(0, 4)[:, None], tl.arange(0, 8)[None, :]
+    tl.store(out + j, tl.load(matrix + tl.program_id(0) * pitch + j, j < columns))  # row
+    tl.store(matrix + i * pitch + j, 0.0, j < columns + 1)  # tile
 
 
-@pytest.mark.parametrize("target", ["interpret", "cpu"], indirect=True)
-def test_two_programs_that_write_one_element(launch):
-    memory = floats(80)
-    for _ in range(2):
-        launch(fill, (2, 2), memory, memory[40:], 8)
-    assert fault(launch, fill, (1, 2), memory, memory[9:], 8) == (
-        "race: the store in program (0, 1, 0) of fill writes index 16 of `first`, which has size 80, "
-        "and so did program (0, 0, 0)",
-        "",
+def test_the_gaps_of_a_view_are_not_its_own(launch):
+    memory = floats(40).reshape(4, 10)
+    launch(rows_of_view, (1,), memory.copy()[:, 2:7], floats(8), 10, 4)
+    launch(rows_of_view, (1,), memory.copy()[::-1, 2:7], floats(8), -10, 4)
+    assert fault(launch, rows_of_view, (1,), memory[:, 2:7], floats(8), 10, 6) == (
+        "out of bounds: the load in program (0, 0, 0) of rows_of_view reaches index 5 of `matrix`, "
+        "which has size 35 but is a view that holds only 5 of every 10",
+        "row",
     )
+    assert fault(launch, rows_of_view, (1,), memory[:, 2:7], floats(8), 10, 5)[1] == "tile"
+    assert fault(launch, rows_of_view, (1,), floats(80)[::2], floats(8), 10, 2)[1] == "row"
+    np.testing.assert_array_equal(memory.ravel(), floats(40))
 
 
 @tilewright.jit
-def locked(lock, total, count):
-    while tl.atomic_cas(lock, 0, 1) != 0:
-        pass
-    tl.store(
-        total + tl.arange(0, 8), tl.load(total + tl.arange(0, 8), tl.arange(0, 8) < count) + 1, tl.arange(0, 8) < 4
-    )
-    tl.atomic_xchg(lock, 0)
+def ragged(x, length):
+    i = tl.arange(0, 8)
+    tl.store(x + i, tl.load(x + (i + 1) % length, i < length), i < length)
+    tl.store(x + 7, tl.where(length > 0, 8 // length + 1, -1))
+    tl.store(x + i, i // (length - 1), i < length)  # uniform
 
 
-def test_a_lock_is_no_race_and_a_fault_under_it_no_hang(launch):
-    total = np.zeros(4, np.float32)
-    launch(locked, (3,), np.zeros(1, np.int32), total, 4)
-    assert total.tolist() == [3] * 4
-    assert "index 4 of `total`" in fault(launch, locked, (3,), np.zeros(1, np.int32), total, 5)[0]
+def test_one_divisor_for_all_counts_only_where_it_has_an_effect(launch):
+    x = np.zeros(8, np.int32)
+    launch(ragged, (1,), x, 0)
+    assert x.tolist() == [0] * 7 + [-1]
+    assert fault(launch, ragged, (1,), x, 1)[1] == "uniform"
+
+
+@tilewright.jit
+def scaled_twice(pair):
+    tl.atomic_cas(pair[1] + tl.program_id(0) * 65536 * 65536, 0.0, 1.0)
+
+
+def test_constant_factors_that_overflow_together(launch):
+    message, _ = fault(launch, scaled_twice, (2,), (floats(1), floats(1)))
+    assert f"overflow: the atomic in program (1, 0, 0) of scaled_twice means index {2**32} of `pair[1]`" in message
+
+
+@tilewright.jit
+def clamped(x, limit):
+    i = tl.arange(0, 16)
+    for step in tl.static_range(300):
+        i = tl.minimum(i + 1, limit + step)
+    tl.store(x + i, 1.0)
+
+
+@pytest.mark.parametrize("target", ["cpu"], indirect=True)
+def test_a_long_chain_of_clamps(launch):
+    assert "index 315 of `x`" in fault(launch, clamped, (1,), floats(315), 1000)[0]

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from tilewright.compiler import cache
 from tilewright.errors import CompilationError, InternalError, Location, TilewrightError
-from tilewright.ir.types import I1, I64, U8, U16, PointerType, Type
+from tilewright.ir.types import I1, I64, U8, U32, PointerType, Type
 from tilewright.language.dependencies import Dependencies
 from tilewright.language.signature import Descriptor, Dynamic, Spec, Static
 from tilewright.targets.base import Build, Target
@@ -50,14 +50,14 @@ class Compilation:
 
     @cached_property
     def parameters(self) -> list[tuple[str, Dynamic]]:
-        """The compiled kernel's parameters, each with the name of the argument that it is a part of."""
-        return [(name, part) for name, spec in self.arguments.items() for part in _dynamic_parts(spec)]
+        """The compiled kernel's parameters, each with the name of its argument, such as `x` or `pair[1]`."""
+        return [part for name, spec in self.arguments.items() for part in _dynamic_parts(name, spec)]
 
     @cached_property
     def parameter_types(self) -> list[Type]:
         """The sanitizer adds two: see `debug.sanitizer.table`."""
         types = [PointerType(U8) if part.type is PointerType(I1) else part.type for _, part in self.parameters]
-        return [*types, PointerType(I64), PointerType(U16)] if self.options.sanitize else types
+        return [*types, PointerType(I64), PointerType(U32)] if self.options.sanitize else types
 
     @cached_property
     def key(self) -> str:
@@ -147,14 +147,15 @@ class Access:
         self.is_narrow, self.narrow_at = narrowly is not None, location_from(narrowly)
 
 
-def _dynamic_parts(spec: Spec) -> Iterator[Dynamic]:
+def _dynamic_parts(name: str, spec: Spec) -> Iterator[tuple[str, Dynamic]]:
     if isinstance(spec, Dynamic):
-        yield spec
+        yield name, spec
     elif isinstance(spec, Descriptor):
-        yield from _dynamic_parts((spec.base, spec.shape, spec.strides))
+        for part in (spec.base, *spec.shape, *spec.strides):
+            yield from _dynamic_parts(name, part)
     elif isinstance(spec, tuple):
-        for item in spec:
-            yield from _dynamic_parts(item)
+        for index, item in enumerate(spec):
+            yield from _dynamic_parts(f"{name}[{index}]", item)
 
 
 def _described(spec: Any) -> Any:

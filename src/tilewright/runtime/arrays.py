@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,17 +34,22 @@ class Array(NamedTuple):
     is_read_only: bool
     owner: Any  # keeps the memory alive: a NumPy array, a tensor or a DLPack export
 
-    def extent(self) -> range:
-        """The addresses from the lowest of its elements to the highest."""
+    def axes(self) -> list[tuple[int, int]] | None:
+        """The length of each axis and its stride in bytes; None for an object that tells only its address."""
         owner, size = self.owner, self.element.element_bytes
         if isinstance(owner, np.ndarray) or is_cupy(type(owner)):
-            return _span(self.address, size, owner.shape, owner.strides)
+            return list(zip(owner.shape, owner.strides, strict=True))
         if isinstance(owner, Export) and owner.strides is None:
-            return range(self.address, self.address + math.prod(owner.shape) * size)
+            return [(math.prod(owner.shape), size)]
         if isinstance(owner, Export) or hasattr(owner, "stride"):
             strides = owner.strides if isinstance(owner, Export) else owner.stride()
-            return _span(self.address, size, owner.shape, (stride * size for stride in strides or ()))
-        return range(0)
+            return [(length, stride * size) for length, stride in zip(owner.shape, strides or (), strict=True)]
+        return None
+
+    def extent(self) -> range:
+        """The addresses from the lowest of its elements to the highest."""
+        axes = self.axes()
+        return range(0) if axes is None else _span(self.address, self.element.element_bytes, axes)
 
     def storage(self) -> range:
         """The addresses that a kernel may reach from this array: all of the allocation that it is a view of."""
@@ -166,14 +171,15 @@ def _numpy_storage(array: np.ndarray) -> range:
     view: Any = array
     while view is not None:  # `as_strided` leaves an object that is not an array in the chain
         if isinstance(view, np.ndarray):
-            spans.append(_span(view.__array_interface__["data"][0], view.itemsize, view.shape, view.strides))
+            axes = list(zip(view.shape, view.strides, strict=True))
+            spans.append(_span(view.__array_interface__["data"][0], view.itemsize, axes))
         view = getattr(view, "base", None)
     return range(min(span.start for span in spans), max(span.stop for span in spans))
 
 
-def _span(address: int, item_bytes: int, shape: tuple[int, ...], byte_strides: Iterable[int]) -> range:
-    if 0 in shape:
+def _span(address: int, item_bytes: int, axes: list[tuple[int, int]]) -> range:
+    if any(length == 0 for length, _ in axes):
         return range(address, address)
-    reaches = [(size - 1) * stride for size, stride in zip(shape, byte_strides, strict=True)]
+    reaches = [(length - 1) * stride for length, stride in axes]
     below, above = sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0)
     return range(address + below, address + above + item_bytes)

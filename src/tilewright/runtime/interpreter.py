@@ -36,7 +36,7 @@ class _Interpreted:
         if compilation.options.sanitize:
             from tilewright.debug.sanitizer.instrument import sanitize
 
-            self.checks = sanitize(self._module, Runner(compilation.options), lambda: None, finds_races=True)
+            self.checks = sanitize(self._module, Runner(compilation.options), None, finds_races=True)
 
     def launch(self, grid: Grid, arguments: Sequence[Array | int | float]) -> None:
         interpret(self._module, grid, [_pointer(value) if isinstance(value, Array) else value for value in arguments])

@@ -16,13 +16,14 @@ from tilewright.debug.sanitizer import table
 from tilewright.errors import KernelError
 from tilewright.runtime.arrays import HOST, Array, element_of
 from tilewright.runtime.cpu.program import CpuProgram
-from tilewright.runtime.grid import Grid
+from tilewright.runtime.grid import Grid, cdiv
 
 if TYPE_CHECKING:
     from tilewright.runtime.drivers import Driver, Program
 
 MOST_CELLS = 1 << 30  # races are not looked for in arrays past this many elements in all
 _MOST_CELLS_KEPT = 1 << 28
+_LAST_TAG = (1 << 32) - 1
 # Two stores at one instant can miss each other's tags. A launch this small loses little by running on one thread.
 _MOST_BYTES_IN_TURN = 1 << 20
 _ANYWHERE = range((1 << 63) - 1)
@@ -32,18 +33,17 @@ class _Cells(threading.local):
     """Fresh memory is slow to touch, so a thread's launches share theirs, each with tags above those of the last."""
 
     def __init__(self) -> None:
-        self._cells, self._used, self._next_tag = np.zeros(1, np.uint16), 0, 1
+        self._cells, self._next_tag = np.zeros(1, np.uint32), 1
 
     def take(self, count: int, programs: int) -> tuple[np.ndarray, int]:
+        """At least `count` cells, and a tag above all that they hold."""
+        tags = 1 + min(programs, table.TAGS)
         if count > _MOST_CELLS_KEPT:
-            return np.zeros(count, np.uint16), 1
-        if count > len(self._cells):
-            self._cells, self._used, self._next_tag = np.zeros(count, np.uint16), 0, 1
-        elif self._next_tag + programs > table.TAGS:
-            self._cells[: self._used], self._used, self._next_tag = 0, 0, 1
-        self._used = max(self._used, count)
-        self._next_tag += programs
-        return self._cells, self._next_tag - programs
+            return np.zeros(count, np.uint32), 1
+        if count > len(self._cells) or self._next_tag + tags > _LAST_TAG:
+            self._cells, self._next_tag = np.zeros(max(count, 1), np.uint32), 1
+        self._next_tag += tags
+        return self._cells, self._next_tag - tags
 
 
 _cells = _Cells()
@@ -60,15 +60,18 @@ class SanitizedProgram:
         return getattr(self._program, name)
 
     def launch(self, grid: Grid, arguments: Sequence[Array | int | float]) -> None:
-        slots = np.zeros(table.slot(len(arguments)), np.int64)
         arrays = {index: array for index, array in enumerate(arguments) if isinstance(array, Array)}
-        spans = {table.UNKNOWN: _ANYWHERE} | {index: _reach(array) for index, array in arrays.items()}
-        for index, span in spans.items():
-            slots[table.slot(index, table.START)] = span.start
-            slots[table.slot(index, table.END)] = min(span.stop, _ANYWHERE.stop)
-        count = self._place_cells(slots, arrays, spans) if self._is_on_host else 0
-        cells, slots[table.FIRST_TAG] = _cells.take(count, math.prod(grid))
-        launch, size = self._program.launch, sum(spans[index].stop - spans[index].start for index in arrays)
+        spans = {index: _reach(array) for index, array in arrays.items()}
+        shifts, count = self._place_cells(arrays, spans) if self._is_on_host else ({}, 0)
+        slots = np.zeros(table.slot(len(arguments)), np.int64)
+        for index, span in ({table.UNKNOWN: _ANYWHERE} | spans).items():
+            entry = slots[table.slot(index) :]
+            entry[table.START], entry[table.END] = span.start, span.stop
+            entry[table.PITCH], entry[table.WIDTH] = _rows(arrays.get(index))
+            entry[table.CELLS] = shifts.get(index, table.NO_CELLS)
+        slots[table.GROUPS] = count
+        cells, slots[table.SHARED_TAG] = _cells.take(count + count // table.GROUP, math.prod(grid))
+        launch, size = self._program.launch, sum(map(len, spans.values()))
         if isinstance(self._program, CpuProgram) and size <= _MOST_BYTES_IN_TURN:
             launch = functools.partial(self._program.launch, in_turn=True)
         with self._mirror(slots) as shared:
@@ -76,48 +79,74 @@ class SanitizedProgram:
         if slots[table.CHECK]:
             raise self._error(slots.tolist(), grid, arrays)
 
-    def _place_cells(self, slots: np.ndarray, arrays: dict[int, Array], spans: dict[int, range]) -> int:
-        """Gives how many cells there are. Arrays that overlap share theirs, if their elements are of one size."""
+    def _place_cells(self, arrays: dict[int, Array], spans: dict[int, range]) -> tuple[dict[int, int], int]:
+        """Gives `table.CELLS` for each array that has cells, and how many cells there are, in whole groups.
+
+        Arrays that overlap share theirs, if their elements are of one size.
+        """
         written = [index for index in arrays if self._compilation.accesses[index].is_written]
+        shifts: dict[int, int] = {}
         count, shift, last_size, reached = 0, 0, 0, 0
         for size, start, index in sorted((arrays[i].element.element_bytes, spans[i].start, i) for i in written):
-            first, end = start // size, -(-spans[index].stop // size)
+            first, end = start // size, cdiv(spans[index].stop, size)
             if count + end - first <= MOST_CELLS:
                 if size != last_size or first >= reached:
                     shift, last_size, reached = count - first, size, first
                 reached = max(reached, end)
-                count = reached + shift
-                slots[table.slot(index, table.CELLS)] = shift
-        return count
+                count = cdiv(reached + shift, table.GROUP) * table.GROUP
+                shifts[index] = shift
+        return shifts, count
 
     def _error(self, slots: list[int], grid: Grid, arrays: dict[int, Array]) -> KernelError:
         check = self._checks[slots[table.CHECK] - 1]
-        location, program = location_from(check["location"]), f"program {tuple(slots[table.PROGRAM : table.DETAILS])}"
-        if check["kind"] == "division":
-            return KernelError(f"integer division by zero in {program} of {self._compilation.name}", location)
-        address, origin, detail, size = slots[table.DETAILS : table.FIRST_TAG]
+        kind, location = check["kind"], location_from(check["location"])
+        program = f"program {tuple(slots[table.PROGRAM : table.DETAILS])} of {self._compilation.name}"
+        if kind == "division":
+            return KernelError(f"integer division by zero in {program}", location)
+        address, origin, *details = slots[table.DETAILS : table.SHARED_TAG]
         array, name = arrays[origin], self._compilation.parameters[origin][0]
-        size = array.element.element_bytes if check["kind"] == "race" else size
-        index = (address - array.address) // size
-        span = _reach(array)
-        first, count = (span.start - array.address) // size, (span.stop - span.start) // size
-        target = f"index {index} of `{name}`, which has size {count}" + (f" from index {first}" if first else "")
-        access = f"the {check['access']} in {program} of {self._compilation.name}"
-        if check["kind"] == "race":
-            ids = tuple(map(int, np.unravel_index(detail, grid, order="F")))
+        access = f"the {check['access']} in {program}"
+        if kind == "race":
+            ids = tuple(map(int, np.unravel_index(details[0], grid, order="F")))
             other = f"program {ids}" if math.prod(grid) <= table.TAGS else "another program"
+            target = _describe(array, name, address, array.element.element_bytes)
             hint = "give each program its own elements, or use an atomic"
             return KernelError(f"race: {access} writes {target}, and so did {other}", location, hint)
-        if detail != address:
-            wrapped = (detail - array.address) // size
+        size, actual = details
+        target = _describe(array, name, address, size)
+        if kind == "gap":
+            pitch, width = (bytes // size for bytes in _rows(array))
+            target += f" but is a view that holds only {width} of every {pitch}"
+        elif actual != address:
+            wrapped = (actual - array.address) // size
             hint = "compute the offset in 64 bits, as in `tl.program_id(0).to(tl.int64) * stride`"
             return KernelError(f"32-bit overflow: {access} means {target}, but wraps to {wrapped}", location, hint)
         return KernelError(f"out of bounds: {access} reaches {target}", location, "check the mask and the strides")
 
 
+def _describe(array: Array, name: str, address: int, size: int) -> str:
+    """Counts in elements of `size` bytes, which differs from the array's own after a cast of the pointer."""
+    span = _reach(array)
+    index, first = ((at - array.address) // size for at in (address, span.start))
+    return f"index {index} of `{name}`, which has size {len(span) // size}" + (f" from index {first}" if first else "")
+
+
+def _rows(array: Array | None) -> tuple[int, int]:
+    """`table.PITCH` and `table.WIDTH`: the finest gaps of a view that come at one pitch throughout."""
+    if array is not None:
+        axes = sorted((abs(stride), size) for size, stride in array.axes() or () if size > 1 and stride)
+        width = array.element.element_bytes
+        for position, (stride, size) in enumerate(axes):
+            if stride > width and all(outer % stride == 0 for outer, _ in axes[position:]):
+                return stride, width
+            width += stride * (size - 1)
+    return table.NO_GAPS, table.NO_GAPS
+
+
 def _reach(array: Array) -> range:
     """A view reaches only its own elements. An object that tells no more than its address may reach anything."""
-    return extent if (extent := array.extent()).start else array.storage()
+    span = extent if (extent := array.extent()).start else array.storage()
+    return range(span.start, min(span.stop, _ANYWHERE.stop))
 
 
 def _array(host: np.ndarray) -> Array:

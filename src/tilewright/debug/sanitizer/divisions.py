@@ -7,16 +7,20 @@ common passes, which may move a division out from under its `if`.
 
 from __future__ import annotations
 
-from tilewright.debug.sanitizer.faults import MASK_POSITIONS, PENDING_CHECK
-from tilewright.debug.sanitizer.shadows import add_beside
+import functools
+
+from tilewright.debug.sanitizer.faults import MASK_POSITIONS, PENDING_CHECK, Faults
+from tilewright.debug.sanitizer.shadows import add_beside, carriers
 from tilewright.ir import ops
 from tilewright.ir.builder import Builder
 from tilewright.ir.cfg import walk_ops
 from tilewright.ir.fold import MOVES
 from tilewright.ir.graph import Function, Operation
-from tilewright.ir.match import is_uniform, scalar_of
+from tilewright.ir.match import is_uniform, made_by, scalar_of
 from tilewright.ir.types import I1
 from tilewright.ir.values import Argument, Constant, Value, literal
+
+_DEEPEST = 16  # operations through which flags are traced to scalars
 
 
 def mark_divisions(function: Function) -> None:
@@ -25,15 +29,32 @@ def mark_divisions(function: Function) -> None:
     for op in order:
         if op.kind in (ops.DIV, ops.REM) and op.result.type.is_integer and not literal(divisor := op.operands[1]):
             builder = Builder.before(op)
-            is_guarded = all(user.kind is ops.SELECT for user in op.result.users)
-            if not is_guarded and (not divisor.type.shape or is_uniform(divisor)):
-                builder.op(PENDING_CHECK, (builder.eq(scalar_of(divisor) if divisor.type.shape else divisor, 0),))
+            is_zero = builder.eq(divisor, 0)
+            if divisor.type.shape or _may_be_discarded(op.result):
+                _follow(op, is_zero, order)
             else:
-                _follow(op, builder.eq(divisor, 0), order)
+                builder.op(PENDING_CHECK, (is_zero,))
+
+
+def check_division(pending: Operation, faults: Faults) -> None:
+    """Builds a pending check. Most divisors are one number, whose test spares that of each element."""
+    b, (spoilt,) = Builder.before(pending), pending.operands
+
+    @functools.cache
+    def may_hold(flags: Value, depth: int) -> Value:
+        if not flags.type.shape or is_uniform(flags):
+            return scalar_of(flags) if flags.type.shape else flags
+        op = made_by(flags, ops.AND, ops.OR, ops.SELECT, *MOVES)
+        if op is None or depth == _DEEPEST:
+            return Constant(I1, 1)
+        sources = (may_hold(source, depth + 1) for source in carriers(op))
+        return functools.reduce(b.and_ if op.kind is ops.AND else b.or_, sources)
+
+    b.choose(may_hold(spoilt, 0), lambda: faults.stop_if(b, spoilt, "division", pending), likely=False)
 
 
 def _follow(division: Operation, is_zero: Value, order: list[Operation]) -> None:
-    carried = {argument: add_beside(argument, I1) for argument in _arguments_reached(division.result)}
+    carried = {value: add_beside(value, I1) for value in _reached(division.result) if isinstance(value, Argument)}
     spoilt: dict[Value, Value] = {division.result: is_zero}
     spoilt.update(carried.items())
     for op in order:
@@ -65,16 +86,23 @@ def _follow(division: Operation, is_zero: Value, order: list[Operation]) -> None
             jump.set_operand(beside.index, _flag(jump.operands[argument.index], spoilt))
 
 
-def _arguments_reached(quotient: Value) -> list[Argument]:
+def _may_be_discarded(quotient: Value) -> bool:
+    choices = (use for value in _reached(quotient) for use in value.uses if use[0].kind is ops.SELECT)
+    return any(index > 0 for _, index in choices)
+
+
+def _reached(quotient: Value) -> list[Value]:
+    """The values that a spoilt element may pass into before it has an effect."""
     reached = dict.fromkeys(pending := [quotient])
     for value in pending:
         for user, index in value.uses:
             moves_on = user.kind.is_elementwise or user.kind in MOVES or (user.kind, index) == (ops.LOAD, 2)
             if user.kind is ops.JUMP or moves_on:
                 following = user.result if moves_on else user.successors[0].arguments[index]
-                pending += [following] * (following not in reached)
-                reached[following] = None
-    return [value for value in reached if isinstance(value, Argument)]
+                if following not in reached:
+                    reached[following] = None
+                    pending.append(following)
+    return pending
 
 
 def _flag(value: Value, spoilt: dict[Value, Value]) -> Value:

@@ -17,8 +17,10 @@ from tilewright.ir.builder import Builder
 from tilewright.ir.fold import MOVES
 from tilewright.ir.graph import Operation
 from tilewright.ir.match import is_uniform, made_by, scalar_of
-from tilewright.ir.types import F64, I32, integer_range
+from tilewright.ir.types import F64, I1, I32, integer_range
 from tilewright.ir.values import Constant, Value, literal
+
+_DEEPEST = 4  # divisions and clamps within each other that are seen through
 
 
 class Range(NamedTuple):
@@ -39,6 +41,7 @@ class Extremes:
     def __init__(self, builder: Builder, shadows: Shadows, faults: Faults, mask: Value) -> None:
         self._builder, self._shadows, self._faults = builder, shadows, faults
         self.conditions: list[Value] = []
+        self._depth = 0
         self._ranges: dict[_Placed, Range] = {}
         self._limits: dict[_Placed, list[tuple[bool, Value, int]]] = {}  # is it above, the limit, and by how much
         for low, high, gap in _comparisons(_whole(mask)):
@@ -113,9 +116,11 @@ class Extremes:
 
     def _bounded(self, op: Operation | None, axes: tuple[int | None, ...] | None) -> Range | None:
         """Divisions and clamps, which would be slow to run again just to find their extremes."""
-        if op is None or op.kind not in (ops.DIV, ops.REM, ops.MIN, ops.MAX):
+        if op is None or op.kind not in (ops.DIV, ops.REM, ops.MIN, ops.MAX) or self._depth == _DEEPEST:
             return None
-        b, (left, right) = self._builder, (self._actual(_Placed(operand, axes)) for operand in op.operands)
+        self._depth += 1
+        b, (left, right) = self._builder, [self._actual(_Placed(operand, axes)) for operand in op.operands]
+        self._depth -= 1
         if op.kind in (ops.MIN, ops.MAX):
             return Range(*map(self._least if op.kind is ops.MIN else self._greatest, left, right))
         self.conditions += b.ge(left.low, 0), b.gt(right.low, 0)
@@ -133,7 +138,7 @@ class Extremes:
         return self._builder.select(self._builder.gt(a, b), a, b)
 
     def all_hold(self) -> Value:
-        return functools.reduce(self._builder.and_, dict.fromkeys(self.conditions))
+        return functools.reduce(self._builder.and_, dict.fromkeys([Constant(I1, 1), *self.conditions]))
 
 
 def _whole(value: Value) -> _Placed:

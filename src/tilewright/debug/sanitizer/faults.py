@@ -11,8 +11,8 @@ from tilewright.ir.builder import Builder
 from tilewright.ir.graph import Function, Module, Operation
 from tilewright.ir.kinds import Effect, OpKind
 from tilewright.ir.rules import anything
-from tilewright.ir.types import I1, I32, I64, U16, PointerType, Type, integer_range, tile_of
-from tilewright.ir.values import Constant, Value
+from tilewright.ir.types import I1, I32, I64, U32, PointerType, Type, integer_range, tile_of
+from tilewright.ir.values import Constant, Value, literal
 
 # Holds its operands, and its place among the effects, while passes run. It becomes a branch only after them.
 PENDING_CHECK = OpKind("sanitizer.check", 1, 0, anything, Effect.ORDER)
@@ -33,8 +33,9 @@ class Faults:
         self._combiners: dict[tuple[OpKind, Type], Function] = {}
         self._read: dict[int, Value] = {}
         self.table = module.kernel.entry.add_argument(PointerType(I64), "sanitizer_table")
-        self.cells = module.kernel.entry.add_argument(PointerType(U16), "sanitizer_cells")
-        self.table.facts["disjoint"] = self.cells.facts["disjoint"] = True
+        self.cells = module.kernel.entry.add_argument(PointerType(U32), "sanitizer_cells")
+        self.table.facts |= {"disjoint": True, "bookkeeping": True}
+        self.cells.facts["disjoint"] = True
 
     def fold(self, builder: Builder, kind: OpKind, value: Value) -> Value:
         """All of a value's elements, combined."""
@@ -54,7 +55,8 @@ class Faults:
 
     def stop_if(self, builder: Builder, bad: Value, kind: str, op: Operation, *details: Value) -> None:
         """Stop if any element is `bad`. The details reported are those of the element whose first detail is least."""
-        self.checks.append({"kind": kind, "access": op.kind.name, "location": op.location})
+        access = "atomic" if op.kind is ops.CAS else op.kind.name
+        self.checks.append({"kind": kind, "access": access, "location": op.location})
         number = len(self.checks)
 
         def least(chosen: Value, detail: Value) -> Value:
@@ -89,6 +91,16 @@ class Faults:
             builder = Builder(entry := self._module.kernel.entry, entry.first)
             self._read[slot] = builder.load(self._slot(builder, slot))
         return self._read[slot]
+
+    def field(self, builder: Builder, origin: Value, field: int) -> Value:
+        """A field of the entry of each parameter that `origin` numbers, in its shape."""
+        if (known := literal(origin)) is not None:
+            return self.read(table.slot(known, field))
+        entry = builder.addptr(builder.splat(self.table, origin.type), builder.mul(origin, table.ENTRY_SLOTS))
+        return builder.load(builder.addptr(entry, table.slot(0, field)))
+
+    def reads_table(self, op: Operation) -> bool:
+        return op.kind is ops.LOAD and op.result in self._read.values()
 
     def _slot(self, builder: Builder, slot: int) -> Value:
         return builder.addptr(self.table, slot)

@@ -12,17 +12,18 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tilewright.debug.sanitizer import table
-from tilewright.debug.sanitizer.divisions import mark_divisions
-from tilewright.debug.sanitizer.extremes import Extremes
+from tilewright.debug.sanitizer.bounds import check_elements, is_surely_inside
+from tilewright.debug.sanitizer.divisions import check_division, mark_divisions
 from tilewright.debug.sanitizer.faults import MASK_POSITIONS, PENDING_CHECK, Check, Faults
-from tilewright.debug.sanitizer.races import check_races, is_poll, unsynchronized_stores
+from tilewright.debug.sanitizer.ordering import spinning_polls, unsynchronized_stores
+from tilewright.debug.sanitizer.races import Races
 from tilewright.debug.sanitizer.shadows import Shadows
+from tilewright.ir import ops
 from tilewright.ir.builder import Builder
 from tilewright.ir.cfg import walk_ops
-from tilewright.ir.graph import Module, Operation
-from tilewright.ir.loops import Loops
-from tilewright.ir.match import scalar_of
-from tilewright.ir.types import F64, I1, I32, I64
+from tilewright.ir.graph import Block, Module, Operation
+from tilewright.ir.match import is_plain_load, is_pure
+from tilewright.ir.types import I1
 from tilewright.ir.values import Constant, Value
 from tilewright.passes.cse import cse
 from tilewright.passes.dead_code import dead_code
@@ -31,95 +32,112 @@ from tilewright.passes.runner import Runner
 from tilewright.passes.simplify_cfg import simplify_cfg
 
 
-def sanitize(module: Module, runner: Runner, optimize: Callable[[], object], finds_races: bool) -> list[Check]:
-    """Some checks must go in before the common passes and some after, so this calls `optimize` in between."""
+def sanitize(module: Module, runner: Runner, optimize: Callable[[], object] | None, finds_races: bool) -> list[Check]:
+    """Some checks must go in before the common passes and some after, so this calls `optimize` in between.
+
+    With no `optimize` the checks take no shortcuts either: every element is checked, just before its access.
+    """
     runner.step("mark_divisions", module, lambda: mark_divisions(module.kernel))
-    optimize()
+    if optimize:
+        optimize()
     checker = _Checker(module)
-    runner.step("bound_tiles", module, checker.bound_tiles)
-    runner.step("add_checks", module, lambda: checker.add_checks(finds_races))
+    if optimize:
+        runner.step("bound_tiles", module, checker.bound_tiles)
+    runner.step("add_checks", module, lambda: checker.add_checks(finds_races, is_quick=bool(optimize)))
     return checker.faults.checks
 
 
 class _Checker:
     def __init__(self, module: Module) -> None:
         self._kernel = kernel = module.kernel
-        self._accesses = list(walk_ops(kernel, *MASK_POSITIONS))
         self._divisions = list(walk_ops(kernel, PENDING_CHECK))
-        self._shortcuts: dict[Operation, Operation] = {}  # each holds whether the access is sure to be good
-        self._shadows = self._new_shadows()
+        # Where each access will be checked. The operand says whether it is sure to be in bounds.
+        self._places: dict[Operation, Operation] = {}
         self.faults = Faults(module)
 
     def bound_tiles(self) -> None:
         """Comes first, so that the work on extremes can be shared and taken out of loops."""
-        for access in self._accesses:
-            pointer, origin = access.operands[0], self._shadows.only_origin(access.operands[0])
-            if pointer.type.shape and origin not in (None, table.UNKNOWN):
+        accesses, shadows = self._accesses()
+        for access in accesses:
+            if access.operands[0].type.shape:
                 b = Builder.before(access)
-                extremes = Extremes(b, self._shadows, self.faults, _mask_of(access))
-                low, high = extremes.of(pointer)
-                start, last = (b.cast(end, F64) for end in self._bounds(b, pointer, Constant(I32, origin)))
-                extremes.conditions += b.ge(low, start), b.le(high, last)
-                self._shortcuts[access] = b.op(PENDING_CHECK, (extremes.all_hold(),))
+                is_inside = is_surely_inside(b, access.operands[0], _mask_of(access), shadows, self.faults)
+                self._places[access] = b.op(PENDING_CHECK, (is_inside,))
         hoist_invariants(self._kernel)
         cse(self._kernel)
-        self._accesses = [access for access in self._accesses if access.block]
-        self._shadows = self._new_shadows()  # `cse` has replaced some of the old ones
+        for block in self._kernel.blocks:
+            self._check_early(block)
 
-    def _new_shadows(self) -> Shadows:
-        return Shadows(self._kernel, [access.operands[0] for access in self._accesses])
+    def _check_early(self, block: Block) -> None:
+        """Moves checks up past loads, in their order. A branch between two accesses keeps a target from fusing them."""
+        front: Operation | None = None  # the first of the loads that a check may pass
+        behind: dict[Operation, None] = {}  # the operations from there on
+        own = set(self._places.values())
+        for op in [op for op in block.ops if not self.faults.reads_table(op)]:
+            if op.kind in MASK_POSITIONS and front:
+                needed = _needed_for([op.operands[0], _mask_of(op), *self._place(op).operands], behind)
+                if all(map(is_pure, needed)):
+                    for each in (*needed, self._place(op)):
+                        each.move_before(front)
+                        behind.pop(each, None)
+                else:
+                    front = None
+            if not (is_pure(op) or is_plain_load(op) or op in own):
+                front = None
+            elif front:
+                behind[op] = None
+            elif op.kind is ops.LOAD:
+                front, behind = op, {op: None}
 
-    def add_checks(self, finds_races: bool) -> None:
-        kernel, faults, loops = self._kernel, self.faults, Loops(self._kernel)
-        waits = [op for op in self._accesses if is_poll(op) and _may_spin(op, loops)]
-        stores = unsynchronized_stores(kernel)
+    def add_checks(self, finds_races: bool, is_quick: bool) -> None:
+        kernel, faults = self._kernel, self.faults
+        accesses, shadows = self._accesses()
+        polls = spinning_polls(kernel)
+        races = Races(kernel, unsynchronized_stores(kernel), shadows, faults, is_quick) if finds_races else None
         for pending in self._divisions:
-            faults.stop_if(Builder.before(pending), pending.operands[0], "division", pending)
-        for access in self._accesses:
-            if self._shadows.only_origin(access.operands[0]) != table.UNKNOWN:
-                self._check_access(access)
-        for wait in waits:  # a program that failed will never release its lock
-            faults.stop_if_another_failed(Builder.before(wait))
-        if finds_races:
-            check_races(kernel, stores, self._shadows, faults)
+            check_division(pending, faults)
+        for access in accesses:
+            self._check_bounds(access, shadows)
+            if races:
+                races.check(Builder.before(self._place(access)), access)
+        for poll in polls:  # a program that failed will never release its lock
+            faults.stop_if_another_failed(Builder.before(poll))
         for pending in kernel.ops(PENDING_CHECK):
             pending.erase()
         simplify_cfg(kernel)
         dead_code(kernel)
 
-    def _check_access(self, access: Operation) -> None:
-        b, pointer, mask = Builder.before(access), access.operands[0], _mask_of(access)
-
-        def check_each_element() -> None:
-            exact, actual = self._shadows.exact(b, pointer), b.cast(pointer, I64)
-            origin = self._shadows.origin(b, pointer)
-            start, last = self._bounds(b, pointer, origin)
-            is_known = b.ne(origin, table.UNKNOWN)
-            is_bad = b.or_(b.ne(exact, actual), b.or_(b.lt(exact, start), b.gt(exact, last)))
-            origin = scalar_of(origin) if isinstance(origin, Constant) else origin
-            size = Constant(I64, pointer.type.pointee.element_bytes)
-            self.faults.stop_if(
-                b, b.and_(mask, b.and_(is_known, is_bad)), "address", access, exact, origin, actual, size
+    def _check_bounds(self, access: Operation, shadows: Shadows) -> None:
+        if shadows.origins(access.operands[0]) != {table.UNKNOWN}:
+            place = self._place(access)
+            b = Builder.before(place)
+            b.choose(
+                place.operands[0],
+                lambda: (),
+                lambda: check_elements(b, access, _mask_of(access), shadows, self.faults),
+                likely=True,
             )
 
-        is_good = self._shortcuts[access].operands[0] if access in self._shortcuts else Constant(I1, 0)
-        b.choose(is_good, lambda: (), check_each_element, likely=True)
+    def _place(self, access: Operation) -> Operation:
+        if access not in self._places:
+            self._places[access] = Builder.before(access).op(PENDING_CHECK, (Constant(I1, 0),))
+        return self._places[access]
 
-    def _bounds(self, b: Builder, pointer: Value, origin: Value) -> tuple[Value, Value]:
-        """The first and the last address at which an element may lie, in the shape of `origin`."""
-        if isinstance(origin, Constant):
-            ends = (self.faults.read(table.slot(origin.value, field)) for field in (table.START, table.END))
-            start, end = (b.splat(end, origin.type) for end in ends)
-        else:
-            entry = b.addptr(b.splat(self.faults.table, origin.type), b.mul(origin, table.ENTRY_SLOTS))
-            start, end = (b.load(b.addptr(entry, table.slot(0, field))) for field in (table.START, table.END))
-        return start, b.sub(end, pointer.type.pointee.element_bytes)
+    def _accesses(self) -> tuple[list[Operation], Shadows]:
+        """The kernel's own accesses, and new shadows for them: any pass may have replaced the old ones."""
+        accesses = [op for op in walk_ops(self._kernel, *MASK_POSITIONS) if not self.faults.reads_table(op)]
+        return accesses, Shadows(self._kernel, [access.operands[0] for access in accesses])
 
 
 def _mask_of(access: Operation) -> Value:
     return access.operands[MASK_POSITIONS[access.kind]]
 
 
-def _may_spin(op: Operation, loops: Loops) -> bool:
-    loop = op.block and loops.innermost(op.block)
-    return bool(loop and not loop.counted)
+def _needed_for(values: list[Value], among: dict[Operation, None]) -> list[Operation]:
+    """Those of the operations that the values are computed from, in their order."""
+    needed: set[Operation] = set()
+    while values:
+        if (op := values.pop().op) and op in among and op not in needed:
+            needed.add(op)
+            values += op.operands
+    return [op for op in among if op in needed]

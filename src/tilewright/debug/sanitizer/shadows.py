@@ -101,8 +101,8 @@ class Shadows:
 
         return exact(value)
 
-    def only_origin(self, pointer: Value) -> int | None:
-        """The parameter that every element of the pointer comes from, if that is known already."""
+    def origins(self, pointer: Value) -> set[int]:
+        """The numbers of the parameters that the pointer's elements may come from."""
         origins, seen, pending = set(), {pointer}, [pointer]
         for value in pending:
             if value in self._origins:
@@ -113,20 +113,25 @@ class Shadows:
             else:
                 origins.add(value.index if isinstance(value, Argument) else UNKNOWN)
         self._origins[pointer] = origins
-        return min(origins) if len(origins) == 1 else None
+        return origins
 
     def origin(self, builder: Builder, pointer: Value) -> Value:
-        """The number of the parameter that each element comes from."""
-        if (known := self.only_origin(pointer)) is not None:
+        """The number of the parameter that each element comes from; a scalar if that is the same for all."""
+        known, *others = self.origins(pointer)
+        return self._origin_of_each(builder, pointer) if others else Constant(I32, known)
+
+    def _origin_of_each(self, builder: Builder, pointer: Value) -> Value:
+        known, *others = self.origins(pointer)
+        if not others:
             return Constant(pointer.type.with_element(I32), known)
         while (op := derivation(pointer)) and op.kind not in _PASSED_THROUGH:
             pointer = op.operands[0]
         if op:
-            return _replayed(builder, op, lambda source: self.origin(builder, source), I32)
+            return _replayed(builder, op, lambda source: self._origin_of_each(builder, source), I32)
         assert isinstance(pointer, Argument)
         if pointer not in self._carried_origins:
             self._carried_origins[pointer] = add_beside(pointer, I32)
-            _pass_shadows(pointer, self._carried_origins[pointer], self.origin)
+            _pass_shadows(pointer, self._carried_origins[pointer], self._origin_of_each)
         return self._carried_origins[pointer]
 
 

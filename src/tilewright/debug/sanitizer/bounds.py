@@ -1,0 +1,56 @@
+"""Checks that an access stays within the argument that its pointer came from, and that no offset has overflowed."""
+
+from __future__ import annotations
+
+from tilewright.debug.sanitizer import table
+from tilewright.debug.sanitizer.extremes import Extremes
+from tilewright.debug.sanitizer.faults import Faults
+from tilewright.debug.sanitizer.shadows import Shadows
+from tilewright.ir.builder import Builder
+from tilewright.ir.graph import Operation
+from tilewright.ir.types import F64, I1, I32, I64
+from tilewright.ir.values import Constant, Value
+
+
+def is_surely_inside(b: Builder, pointer: Value, mask: Value, shadows: Shadows, faults: Faults) -> Value:
+    """A scalar test of a tile's extremes. Where it fails, the elements may yet all be good."""
+    origin, *others = shadows.origins(pointer)
+    if others or origin == table.UNKNOWN:
+        return Constant(I1, 0)
+    extremes = Extremes(b, shadows, faults, mask)
+    low, high = extremes.of(pointer)
+    start, end, pitch, width = (
+        b.cast(faults.field(b, Constant(I32, origin), field), F64)
+        for field in (table.START, table.END, table.PITCH, table.WIDTH)
+    )
+    beyond = b.add(high, pointer.type.pointee.element_bytes)
+    is_in_one_row = b.le(b.add(_column(b, b.sub(low, start), pitch), b.sub(beyond, low)), width)
+    return b.and_(extremes.all_hold(), b.and_(b.and_(b.ge(low, start), b.le(beyond, end)), is_in_one_row))
+
+
+def check_elements(b: Builder, access: Operation, mask: Value, shadows: Shadows, faults: Faults) -> None:
+    pointer = access.operands[0]
+    size = Constant(I64, pointer.type.pointee.element_bytes)
+    exact, actual, origin = shadows.exact(b, pointer), b.cast(pointer, I64), shadows.origin(b, pointer)
+    start, end, pitch, width = (
+        faults.field(b, origin, field) for field in (table.START, table.END, table.PITCH, table.WIDTH)
+    )
+    live = b.and_(mask, b.splat(b.ne(origin, table.UNKNOWN), mask.type))
+
+    def spread(value: Value) -> Value:
+        return b.splat(value, pointer.type)
+
+    def check_gaps() -> None:
+        column = _column(b, b.cast(b.sub(actual, spread(start)), F64), spread(b.cast(pitch, F64)))
+        is_in_gap = b.gt(column, spread(b.cast(b.sub(width, size.value), F64)))
+        faults.stop_if(b, b.and_(live, is_in_gap), "gap", access, actual, origin, size)
+
+    is_outside = b.or_(b.lt(exact, spread(start)), b.gt(exact, spread(b.sub(end, size.value))))
+    is_bad = b.and_(live, b.or_(b.ne(exact, actual), is_outside))
+    faults.stop_if(b, is_bad, "address", access, exact, origin, size, actual)
+    b.choose(faults.any(b, b.ne(pitch, table.NO_GAPS)), check_gaps, likely=False)
+
+
+def _column(b: Builder, offset: Value, pitch: Value) -> Value:
+    """`offset % pitch`, for whole numbers in f64, which unlike i64 has a vector division."""
+    return b.sub(offset, b.mul(b.math("floor", b.div(offset, pitch, precise=True)), pitch))

@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture
+def sanitized(monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_SANITIZE", "1")
