@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from tilewright.errors import TilewrightError
 from tilewright.runtime.arrays import HOST, Device
 from tilewright.runtime.drivers import DeviceInfo, active_driver, default_device, driver_for
 from tilewright.runtime.settings import current_settings
@@ -54,6 +55,8 @@ class _ActiveDriver:
         self.get_device_interface().set_device(device)
 
     def get_current_stream(self, device: int | None = None) -> int:
+        if "torch" not in sys.modules:
+            return 0
         return int(getattr(self.get_device_interface().current_stream(device), "cuda_stream", 0))
 
     def get_active_torch_device(self) -> Any:
@@ -69,8 +72,10 @@ class _ActiveDriver:
 
 
 def pytorch() -> Any:
-    """Only for callers who ask for PyTorch's own objects."""
-    return __import__("torch")
+    """For callers who ask for PyTorch's own objects, and so have imported it."""
+    if "torch" not in sys.modules:
+        raise TilewrightError("this function gives an object of PyTorch's", hint="import torch before calling it")
+    return sys.modules["torch"]
 
 
 active = default = _ActiveDriver()
