@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 from evaluating import front_end, interpret, kernel_from
 
 import tilewright
@@ -171,3 +172,59 @@ def _count_odd(out):
 def test_the_largest_tile():
     _count_odd[(1,)](out := np.zeros(1, "i4"))
     assert out == 2**19
+
+
+@tilewright.jit
+def _scaled(x, FACTOR: tl.constexpr):
+    return x * FACTOR
+
+
+@tilewright.jit
+def _annotated(out, bytes_in, n):
+    wide: tl.constexpr = tl.cast(2**20, tl.int64)
+    tl.store(out, n * wide)
+    tl.store(out + 1, _scaled(n, wide))
+    hundred = 100
+    tl.store(out + 2, _scaled(tl.load(bytes_in), hundred))
+    tl.store(out + 3, _padded(hundred) + len((0,) * hundred))
+    declared: tl.constexpr
+    declared, plain = -7, -7
+    tl.store(out + 4, declared // 2 * 10 + plain // 2)
+
+
+def test_a_scalar_keeps_its_type_under_a_constexpr_annotation():
+    interpret(_annotated, (1,), out := np.zeros(5, "i8"), np.array([200], "u1"), 2**20)
+    assert out.tolist() == [2**40, 2**40, 20000, 228, -43]
+
+
+@tilewright.jit
+def _connectives(out, a, b):
+    results = (a or 5, a and 5, a or b, a and b, 0 or a or b or 9, a and 0, a > 0 and 5, a and b > 0, a or True)
+    for k, result in enumerate(results):
+        tl.store(out + k, result)
+
+
+@pytest.mark.parametrize(("a", "b"), [(0, 0), (0, 3), (7, 0), (7, 3)])
+def test_and_and_or_of_numbers_give_one_of_them(a, b):
+    interpret(_connectives, (1,), out := np.zeros(9, "i4"), a, b)
+    assert out.tolist() == [a or 5, a and 5, a or b, a and b, a or b or 9, 0, a > 0, bool(a and b), True]
+
+
+@tl.core.extern
+def _doubled(x, _semantic):
+    wide = x.to(tl.int32, _semantic=_semantic)
+    return tl.core.inline_asm_elementwise(
+        "add.s32 $0, $1, $1;", "=r,r", [wide], [tl.int32], True, 1, _semantic=_semantic
+    )
+
+
+@tilewright.jit
+def _extended(out):
+    tl.static_assert(WIDTH == 4, "it is " + WIDTH)
+    (twice,) = _doubled(tl.load(out))
+    tl.store(out, (lambda a, b=100: a + b)(twice))
+
+
+def test_an_extern_that_passes_the_builder_on():
+    interpret(_extended, (1,), out := np.array([4], "i8"))
+    assert out == 108

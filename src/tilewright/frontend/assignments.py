@@ -7,13 +7,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from tilewright.errors import CompilationError
-from tilewright.frontend.expressions import OPERATORS, Expressions
+from tilewright.frontend.expressions import Expressions
+from tilewright.frontend.operators import OPERATORS
 from tilewright.frontend.python_builtins import materialized
 from tilewright.ir.values import Constant
 from tilewright.language.constants import constexpr, like_tuple, unwrap
 from tilewright.language.source import children
 from tilewright.language.structures import Aggregate
-from tilewright.language.tensors import describe, known, static_int, tensor
+from tilewright.language.tensors import describe, static_int, tensor
 
 
 def assigned_names(nodes: Iterable[ast.AST]) -> list[str]:
@@ -36,28 +37,37 @@ def assigned_names(nodes: Iterable[ast.AST]) -> list[str]:
 
 
 class Assignments(Expressions):
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self._declared_constexprs: set[str] = set()  # annotated so, and not yet given their value
+
     def visit_Assign(self, node: ast.Assign) -> None:
         value = self.visit(node.value)
         self.locate(node)
         for target in node.targets:
-            self.assign(target, value if isinstance(target, ast.Attribute) else materialized(value))
+            self.bind(target, value)
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> None:
-        if node.value is None:
-            return
-        value = self.visit(node.value)
-        self.locate(node)
-        self.assign(node.target, _constant(value) if self._is_constexpr(node.annotation) else materialized(value))
+        value = node.value and self.visit(node.value)
+        if isinstance(node.target, ast.Name) and self._is_constexpr(node.annotation):
+            self._declared_constexprs.add(node.target.id)
+        if node.value:
+            self.locate(node)
+            self.bind(node.target, value)
 
     def _is_constexpr(self, annotation: ast.expr) -> bool:
         if isinstance(annotation, ast.Name) and self.function.captured(annotation.id) is constexpr:
             return True
         return "constexpr" in (annotation.attr if isinstance(annotation, ast.Attribute) else ast.unparse(annotation))
 
+    def visit_NamedExpr(self, node: ast.NamedExpr) -> Any:
+        self.bind(node.target, self.visit(node.value))
+        return self.visit(node.target)
+
     def visit_AugAssign(self, node: ast.AugAssign) -> None:
         old, operand = self.visit(node.target), self.visit(node.value)
         self.locate(node)
-        self.assign(node.target, materialized(OPERATORS[type(node.op)](old, operand)))
+        self.bind(node.target, OPERATORS[type(node.op)](old, operand))
 
     def visit_Delete(self, node: ast.Delete) -> None:
         for target in node.targets:
@@ -66,13 +76,25 @@ class Assignments(Expressions):
             self.visit(target)
             self.variables.pop(target.id, None)
 
+    def bind(self, target: ast.expr, value: Any) -> None:
+        """As `assign`, but a number becomes a scalar unless its variable was declared a constexpr."""
+        if isinstance(target, ast.Tuple | ast.List):
+            for part, item in _unpacked(target.elts, value):
+                self.bind(part, item)
+        elif isinstance(target, ast.Name) and target.id in self._declared_constexprs:
+            self._declared_constexprs.remove(target.id)
+            self.assign(target, value)
+        else:
+            self.assign(target, value if isinstance(target, ast.Attribute) else materialized(value))
+
     def assign(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Name):
             if isinstance(value, tensor) and value.handle.name is None and not isinstance(value.handle, Constant):
                 value.handle.name = target.id
             self.variables[target.id] = value
         elif isinstance(target, ast.Tuple | ast.List):
-            self._unpack(target.elts, tuple(map(unwrap, value)))
+            for part, item in _unpacked(target.elts, value):
+                self.assign(part, item)
         elif isinstance(target, ast.Subscript):
             self.assign(target.value, self._with_item(target, value))
         elif isinstance(target, ast.Attribute):
@@ -85,16 +107,6 @@ class Assignments(Expressions):
             self.assign(target.value, owner.with_fields([(target.attr, value)]))
         else:
             raise CompilationError("only a variable, or an item of one, can be assigned")
-
-    def _unpack(self, targets: list[ast.expr], values: tuple[Any, ...]) -> None:
-        stars = [index for index, target in enumerate(targets) if isinstance(target, ast.Starred)]
-        if stars and len(values) >= len(targets) - 1:
-            start, stop = stars[0], stars[0] + len(values) - len(targets) + 1
-            values = (*values[:start], values[start:stop], *values[stop:])
-        if len(values) != len(targets):
-            raise CompilationError(f"{len(values)} values cannot be unpacked into {len(targets)} variables")
-        for target, value in zip(targets, values, strict=True):
-            self.assign(target.value if isinstance(target, ast.Starred) else target, value)
 
     def _with_item(self, target: ast.Subscript, value: Any) -> tuple[Any, ...]:
         owner, index = self.visit(target.value), self.visit(target.slice)
@@ -109,5 +121,13 @@ class Assignments(Expressions):
         return like_tuple(owner, items)
 
 
-def _constant(value: Any) -> Any:
-    return like_tuple(value, map(_constant, value)) if isinstance(value, tuple) else known(value)
+def _unpacked(targets: list[ast.expr], whole: Any) -> Iterable[tuple[ast.expr, Any]]:
+    """Each target with its part of a sequence."""
+    values = tuple(map(unwrap, whole))
+    stars = [index for index, target in enumerate(targets) if isinstance(target, ast.Starred)]
+    if stars and len(values) >= len(targets) - 1:
+        start, stop = stars[0], stars[0] + len(values) - len(targets) + 1
+        values = (*values[:start], values[start:stop], *values[stop:])
+    if len(values) != len(targets):
+        raise CompilationError(f"{len(values)} values cannot be unpacked into {len(targets)} variables")
+    return zip((target.value if isinstance(target, ast.Starred) else target for target in targets), values, strict=True)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import builtins
-import operator
 from collections.abc import Callable, Iterator
 from types import MethodType, ModuleType
 from typing import TYPE_CHECKING, Any
@@ -12,57 +11,16 @@ from typing import TYPE_CHECKING, Any
 from tilewright.errors import CompilationError, Location, UnsupportedLanguageConstruct
 from tilewright.frontend import python_builtins
 from tilewright.frontend.merging import Join, Mismatch, Unusable, Variables
-from tilewright.language.arithmetic import logical_and, logical_or
+from tilewright.frontend.operators import OPERATORS, connect
 from tilewright.language.constants import unwrap
 from tilewright.language.dependencies import MISSING
-from tilewright.language.dtypes import dtype
+from tilewright.language.diagnostics import static_assert
 from tilewright.language.function import KernelFunction
 from tilewright.language.shapes import item
 from tilewright.language.tensors import describe, known, static, tensor, to_tensor, truth
 
 if TYPE_CHECKING:
     from tilewright.frontend.translation import Translation
-
-_MOST_CONSTANT_BITS = 1 << 16
-
-
-def _is(a: Any, b: Any) -> bool:
-    return a is b or (isinstance(a, dtype | int | str) and type(a) is type(b) and a == b)
-
-
-def _is_in(value: Any, items: Any) -> Any:
-    if not isinstance(value, tensor):
-        return value in items
-    found = False
-    for candidate in items:
-        found = logical_or(found, value == candidate)
-    return found
-
-
-def _not(value: Any) -> Any:
-    return ~truth(value) if isinstance(value, tensor) else not value
-
-
-def _growing(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    def bounded(a: Any, b: Any) -> Any:
-        if isinstance(a, int) and isinstance(b, int) and abs(a) > (function is pow) and b > _MOST_CONSTANT_BITS:
-            raise CompilationError(f"this constant would have more than {_MOST_CONSTANT_BITS} bits")
-        return function(a, b)
-
-    return bounded
-
-
-OPERATORS: dict[type, Callable[..., Any]] = {
-    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
-    ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod, ast.Pow: _growing(pow), ast.MatMult: operator.matmul,
-    ast.LShift: _growing(operator.lshift), ast.RShift: operator.rshift,
-    ast.BitAnd: operator.and_, ast.BitOr: operator.or_, ast.BitXor: operator.xor,
-    ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Invert: operator.invert, ast.Not: _not,
-    ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le,
-    ast.Gt: operator.gt, ast.GtE: operator.ge,
-    ast.Is: _is, ast.IsNot: lambda a, b: not _is(a, b),
-    ast.In: _is_in, ast.NotIn: lambda a, b: _not(_is_in(a, b)),
-}  # fmt: skip
 
 _UNSUPPORTED = {
     "FunctionDef": ("a nested `def`", "define it outside the kernel with @jit, or use a lambda"),
@@ -77,6 +35,7 @@ _UNSUPPORTED = {
     "Dict": ("a dictionary", "use a tuple or a named tuple"),
     "DictComp": ("a dictionary", "use a tuple or a named tuple"),
 }
+_LISTS_ARE_TUPLES = "a list in a kernel is a tuple, and never changes: write `items = items + [item]`"
 
 
 class Expressions:
@@ -156,7 +115,9 @@ class Expressions:
             return getattr(to_tensor(owner), name)
         self.locate(node)
         what = ast.unparse(node.value) if isinstance(owner, ModuleType) else describe(owner)
-        raise CompilationError(f"{what} has no attribute {name}", hint=_suggestion(name, dir(owner)))
+        is_change = isinstance(owner, tuple) and hasattr(list, name)
+        hint = _LISTS_ARE_TUPLES if is_change else _suggestion(name, dir(owner))
+        raise CompilationError(f"{what} has no attribute {name}", hint=hint)
 
     def visit_Tuple(self, node: ast.Tuple | ast.List) -> tuple[Any, ...]:
         return tuple(self._spread(node.elts))
@@ -192,6 +153,7 @@ class Expressions:
         chain = [node]
         while isinstance(chain[-1].left, ast.BinOp):  # a long sum nests to the left
             chain.append(chain[-1].left)
+        self.translation.count_items(len(chain))
         value = self.visit(chain[-1].left)
         for link in reversed(chain):
             right = self.visit(link.right)
@@ -215,17 +177,13 @@ class Expressions:
 
     def _combine(self, node: ast.expr, operands: Iterator[Any], is_and: bool) -> Any:
         """Only a constexpr cuts `and` or `or` short. Tensors are combined element by element."""
-        combined = None
-        for value in operands:
-            if not isinstance(value, tensor):
-                if bool(value) != is_and:
-                    return value
-            elif combined is None:
-                combined = value
-            else:
-                self.locate(node)
-                combined = (logical_and if is_and else logical_or)(combined, value)
-        return value if combined is None else combined
+        value = last = next(operands)
+        while isinstance(last, tensor) or bool(last) == is_and:
+            if (last := next(operands, MISSING)) is MISSING:
+                break
+            self.locate(node)
+            value = connect(value, last, is_and) if isinstance(value, tensor) else last
+        return value
 
     def visit_IfExp(self, node: ast.IfExp) -> Any:
         condition = self.condition(node.test)
@@ -247,10 +205,6 @@ class Expressions:
                 f"a conditional expression gives {mismatch.first} or {mismatch.second}, which must be of one type",
                 hint="convert one side, or use tl.where, which promotes and broadcasts",
             ) from None
-
-    def visit_NamedExpr(self, node: ast.NamedExpr) -> Any:
-        self.assign(node.target, python_builtins.materialized(self.visit(node.value)))
-        return self.visit(node.target)
 
     def visit_JoinedStr(self, node: ast.JoinedStr) -> str:
         return "".join(map(self.visit, node.values))
@@ -283,12 +237,18 @@ class Expressions:
     visit_GeneratorExp = visit_ListComp
 
     def visit_Lambda(self, node: ast.Lambda) -> Callable[..., Any]:
-        captured, names = dict(self.variables), [argument.arg for argument in node.args.args]
+        if node.args.posonlyargs or node.args.vararg or node.args.kwonlyargs or node.args.kwarg:
+            self.locate(node)
+            raise UnsupportedLanguageConstruct("a lambda in a kernel takes only plain parameters", hint="use @jit")
+        names, defaults = [argument.arg for argument in node.args.args], self._spread(node.args.defaults)
+        captured, required = dict(self.variables), len(names) - len(defaults)
 
         def function(*args: Any) -> Any:
-            if len(args) != len(names):
+            if not required <= len(args) <= len(names):
                 raise CompilationError(f"this lambda takes {len(names)} arguments, but was given {len(args)}")
-            location, variables = self.builder.location, captured | dict(zip(names, args, strict=True))
+            given = zip(names, (*args, *defaults[len(args) - required :]), strict=True)
+            location, variables = self.builder.location, captured | dict(given)
+            self.builder.step()
             result = type(self)(self.translation, self.function, variables, self._caller).visit(node.body)
             self.builder.location = location
             return result
@@ -296,7 +256,11 @@ class Expressions:
         return function
 
     def visit_Call(self, node: ast.Call) -> Any:
-        function, args = self.visit(node.func), self._spread(node.args)
+        function = self.visit(node.func)
+        args = self._spread(node.args[:1])
+        if function is static_assert and args and known(args[0]) is True:
+            return None  # as in Triton, a message that is not shown need not make sense
+        args += self._spread(node.args[1:])
         kwargs: dict[str, Any] = {}
         for keyword in node.keywords:
             value = self.visit(keyword.value)

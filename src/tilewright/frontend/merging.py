@@ -153,8 +153,12 @@ class Join:
         return merged
 
     def _merge_variables(self) -> Variables:
-        merged = {}
-        for name in dict.fromkeys(name for variables in self.arrivals for name in variables):
+        first, *others = self.arrivals
+        merged, changed = dict(first), {}
+        for variables in others:
+            changed |= {name: None for name, value in variables.items() if first.get(name, _PARTLY_SET) is not value}
+            changed |= dict.fromkeys(first.keys() - variables.keys())
+        for name in [name for name in first | changed if name in changed]:
             values = [variables.get(name, _PARTLY_SET) for variables in self.arrivals]
             if unusable := next((value for value in values if isinstance(value, Unusable)), None):
                 merged[name] = unusable

@@ -11,8 +11,8 @@ from tilewright.frontend.merging import Unusable, Variables, leaves
 from tilewright.ir import ops
 from tilewright.language import loops
 from tilewright.language.arithmetic import logical_and, logical_or, maximum, minimum
-from tilewright.language.constants import constexpr, like_tuple
-from tilewright.language.context import builder, flags
+from tilewright.language.constants import constexpr, like_tuple, unwrap
+from tilewright.language.context import builder, compilation, flags
 from tilewright.language.dtypes import dtype, float32, int1, int32
 from tilewright.language.tensors import convert, known, tensor, to_tensor
 
@@ -21,7 +21,10 @@ def materialized(value: Any) -> Any:
     """What a plain variable holds when it is assigned: a number becomes a scalar, and then promotes as one."""
     if type(value) in (bool, int, float):
         return to_tensor(value)
-    return like_tuple(value, map(materialized, value)) if isinstance(value, tuple) else value
+    if not isinstance(value, tuple):
+        return value
+    compilation().count_items(len(value))
+    return like_tuple(value, map(materialized, value))
 
 
 def _folding(python: Callable[..., Any], combine: Callable[..., Any]) -> Callable[..., Any]:
@@ -62,7 +65,7 @@ _REPLACEMENTS: dict[int, Callable[..., Any]] = {
     id(int): _converting(int, lambda type: type.is_int() and not type.is_bool(), int32),
     id(float): _converting(float, dtype.is_fp64, float32),
     id(isinstance): _isinstance,
-    id(constexpr): known,
+    id(constexpr): unwrap,
 }
 
 

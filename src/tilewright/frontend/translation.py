@@ -15,11 +15,11 @@ from tilewright.ir.builder import Builder
 from tilewright.ir.graph import Function, Module, Operation
 from tilewright.ir.values import Constant
 from tilewright.language.blocks import tensor_descriptor
-from tilewright.language.constants import like_tuple, unwrap
+from tilewright.language.constants import ConstexprFunction, like_tuple, unwrap
 from tilewright.language.context import ACTIVE
 from tilewright.language.dtypes import dtype_of, pointer_type
 from tilewright.language.function import KernelFunction
-from tilewright.language.limits import MOST_NESTED_CALLS, MOST_STEPS, too_many_steps
+from tilewright.language.limits import ITEMS_IN_A_STEP, MOST_NESTED_CALLS, MOST_STEPS, too_many_steps
 from tilewright.language.signature import Descriptor, Dynamic, Spec, Static
 from tilewright.language.tensors import known, tensor
 from tilewright.options import Options
@@ -42,10 +42,10 @@ def build_module(function: KernelFunction, arguments: Mapping[str, Spec], option
 
 
 class _CountingBuilder(Builder):
-    steps = 0
+    steps = 0.0
 
-    def step(self) -> None:
-        self.steps += 1
+    def step(self, count: float = 1) -> None:
+        self.steps += count
         if self.steps > MOST_STEPS:
             raise too_many_steps("use `range` in place of `tl.static_range` or recursion")
 
@@ -63,6 +63,9 @@ class Translation:
         self.options = options
         self.combiners: dict[Any, Function] = {}
         self._depth = 0
+
+    def count_items(self, count: int) -> None:
+        self.builder.step(count / ITEMS_IN_A_STEP)
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -117,6 +120,8 @@ class Translation:
             from tilewright.language.extra.external import call_builtin
 
             return unwrap(call_builtin(function, args, kwargs))
+        if isinstance(function, ConstexprFunction):
+            args, kwargs = list(map(known, args)), {name: known(value) for name, value in kwargs.items()}
         if not isinstance(function, KernelFunction):
             return unwrap(_call_python(function, args, kwargs))
         if self._depth == MOST_NESTED_CALLS:
@@ -126,9 +131,6 @@ class Translation:
                 "calls are inlined, so recursion must end on a constexpr condition",
             )
         variables = function.bind(args, kwargs)
-        for param in function.params:
-            if param.is_constexpr:
-                variables[param.name] = known(variables[param.name])
         caller = self.builder.location
         self._depth += 1
         result = Statements(self, function, variables, caller).run_inlined()

@@ -25,6 +25,9 @@ class Compilation(Protocol):
     def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Inline a call of a kernel function, or make a call of any other."""
 
+    def count_items(self, count: int) -> None:
+        """Count work on constexprs against the limit on a kernel's size."""
+
 
 ACTIVE: ContextVar[Compilation] = ContextVar("compilation")
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tilewright.errors import CompilationError
-from tilewright.language.context import flags
+from tilewright.language.context import compilation, flags
 from tilewright.language.limits import MOST_STEPS, too_many_steps
 from tilewright.language.tensors import known, static_int
 
@@ -25,6 +25,7 @@ class _Bounds:
         numbers = builtins.range(*(static_int(bound, what) for bound in (self.start, self.end, self.step)))
         if numbers[MOST_STEPS:]:
             raise too_many_steps("use `range`, whose loop is not unrolled")
+        compilation().count_items(len(numbers))
         return numbers
 
     def __iter__(self) -> Iterator[int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,17 @@ from tilewright.errors import CompilationError
 from tilewright.ir import ops
 from tilewright.language.context import builder, flags
 from tilewright.language.dtypes import dtype, int1, uint8
-from tilewright.language.tensors import broadcast_all, convert, describe, method, one_of, stretch, tensor, truth
+from tilewright.language.tensors import (
+    broadcast_all,
+    common_shape,
+    convert,
+    describe,
+    method,
+    one_of,
+    stretch,
+    tensor,
+    truth,
+)
 
 _SEMANTICS = ("acq_rel", "acquire", "release", "relaxed")
 _SCOPES = ("gpu", "cta", "sys")
@@ -121,7 +132,14 @@ def store(
         raise CompilationError("only a block pointer takes boundary_check", hint="use a mask")
     type = pointee(pointer, "tl.store", writes=True)
     attrs = _policies(cache_modifier, (".wb", ".cg", ".cs", ".wt"), eviction_policy)
-    builder().store(*_fitted(pointer, _in_memory(value, type), _mask(mask)), **attrs)
+    value = _in_memory(value, type)
+    operands = _fitted(pointer, value, _mask(mask))
+    if math.prod(common_shape(pointer.shape, value.shape)) > pointer.numel:
+        raise CompilationError(
+            f"pointers of shape {list(pointer.shape)} cannot take a value of shape {list(value.shape)}",
+            hint="several elements would go to one address; give each its own offset, or reduce the value",
+        )
+    builder().store(*operands, **attrs)
 
 
 def _ordering(sem: Any, scope: Any) -> dict[str, Any]:

@@ -50,7 +50,8 @@ def _combining_function(combine: Combiner, types: list[dtype_class]) -> Function
         return _single_operation(combine, *types)
     state, name = compilation(), getattr(combine, "__name__", "combine").strip("<>")
     elements = [type.ir for type in types]
-    function = state.module.add(Function(name, elements * 2, elements))
+    function = Function(f"{name}.{len(state.module.functions)}", elements * 2, elements)
+    state.module.functions.append(function)
     with state.builder.at(function.entry):
         given = state.call(combine, list(map(tensor, function.parameters, types * 2)), {})
         results = given if isinstance(given, tuple) else (given,)

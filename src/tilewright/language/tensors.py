@@ -161,7 +161,15 @@ def convert(x: Any, dtype: dtypes.dtype) -> Any:
 
 
 @method
-def cast(input: Any, dtype: Any, fp_downcast_rounding: str | None = None, bitcast: bool = False) -> Any:
+def cast(
+    input: Any,
+    dtype: Any,
+    fp_downcast_rounding: str | None = None,
+    bitcast: bool = False,
+    *,
+    _semantic: Any = None,
+    _builder: Any = None,
+) -> Any:
     """Convert each element to `dtype`, or with `bitcast` keep its bits.
 
     Floats narrow to nearest even, or toward zero with `fp_downcast_rounding="rtz"`.
@@ -170,7 +178,7 @@ def cast(input: Any, dtype: Any, fp_downcast_rounding: str | None = None, bitcas
     if bitcast:
         return _reinterpret(to_tensor(input), dtype)
     if fp_downcast_rounding is None:
-        return convert(input, dtype)
+        return convert(unwrap(input), dtype)
     x, rounding = to_tensor(input), one_of(fp_downcast_rounding, ("rtne", "rtz"), "fp_downcast_rounding")
     narrows = x.dtype.is_floating() and dtype.is_floating() and dtype.primitive_bitwidth <= x.dtype.primitive_bitwidth
     if rounding == "rtz" and narrows and x.dtype != dtype:
@@ -224,11 +232,11 @@ def broadcast_all(*values: tensor) -> list[Any]:
     for value in values:
         own = value.handle.type.shape
         if own and own != shape:
-            shape = _common_shape(shape, own) if shape else own
+            shape = common_shape(shape, own) if shape else own
     return [stretch(value, shape) for value in values]
 
 
-def _common_shape(a: Shape, b: Shape) -> Shape:
+def common_shape(a: Shape, b: Shape) -> Shape:
     sizes = list(zip((1,) * (len(b) - len(a)) + a, (1,) * (len(a) - len(b)) + b, strict=True))
     if any(1 != m != n != 1 for m, n in sizes):
         raise CompilationError(

@@ -7,11 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tilewright.errors import CompilationError
-from tilewright.language.constants import constexpr, constexpr_function
+from tilewright.language.constants import constexpr
 from tilewright.language.structures import Structure
 from tilewright.language.tensors import convert, tensor, to_tensor
 
-extern = constexpr_function
 # Symbols that differ from the function's name by more than the marks of their operand types.
 _RENAMED = {"isnand": "isnan", "isinfd": "isinf", "signbitd": "signbit", "powi": "pow", "llabs": "abs"}
 
@@ -20,6 +19,9 @@ def builtin(function: Any) -> Any:
     """Mark a Python function that expects each compile-time argument in a `constexpr` wrapper."""
     function.__triton_builtin__ = True
     return function
+
+
+extern = builtin
 
 
 def call_builtin(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -1,0 +1,101 @@
+"""What Python's operators mean in a kernel, for any mixture of constexprs and tensors."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from tilewright.errors import CompilationError
+from tilewright.language.arithmetic import logical_and, logical_or, where
+from tilewright.language.dtypes import dtype
+from tilewright.language.limits import MOST_CONSTANT_BITS, MOST_STEPS, too_many_steps
+from tilewright.language.tensors import promote, static_int, tensor, truth
+
+
+def _is(a: Any, b: Any) -> bool:
+    return a is b or (isinstance(a, dtype | int | str) and type(a) is type(b) and a == b)
+
+
+def _is_in(value: Any, items: Any) -> Any:
+    if not isinstance(value, tensor):
+        return value in items
+    found = False
+    for candidate in items:
+        found = logical_or(found, value == candidate)
+    return found
+
+
+def _not(value: Any) -> Any:
+    return ~truth(value) if isinstance(value, tensor) else not value
+
+
+def _check_bits(bits: int) -> None:
+    if bits > MOST_CONSTANT_BITS:
+        raise CompilationError(f"this constant would have more than {MOST_CONSTANT_BITS} bits")
+
+
+def _check_length(sequence: Any, length: int) -> None:
+    """Text, such as inline PTX, may have a line for each step."""
+    if length > MOST_STEPS * (1 if isinstance(sequence, tuple) else 100):
+        raise too_many_steps("each item of a tuple counts; hold many values in a tile")
+
+
+def _add(a: Any, b: Any) -> Any:
+    if isinstance(a, tuple | str) and isinstance(b, tuple | str):
+        _check_length(a, len(a) + len(b))
+    return a + b
+
+
+def _multiply(a: Any, b: Any) -> Any:
+    if isinstance(a, int) and isinstance(b, int):
+        _check_bits(a.bit_length() + b.bit_length())
+    elif isinstance(a, tuple | str) or isinstance(b, tuple | str):
+        a, b = (a, b) if isinstance(a, tuple | str) else (b, a)
+        b = static_int(b, "the number of repeats")
+        _check_length(a, len(a) * b)
+    return a * b
+
+
+def _power(a: Any, b: Any) -> Any:
+    if isinstance(a, int) and isinstance(b, int):
+        _check_bits((a.bit_length() - 1) * max(b, 0))
+    return a**b
+
+
+def _shift_left(a: Any, b: Any) -> Any:
+    if isinstance(a, int) and isinstance(b, int) and a:
+        _check_bits(a.bit_length() + b)
+    return a << b
+
+
+OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: _add, ast.Sub: operator.sub, ast.Mult: _multiply, ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod, ast.Pow: _power, ast.MatMult: operator.matmul,
+    ast.LShift: _shift_left, ast.RShift: operator.rshift,
+    ast.BitAnd: operator.and_, ast.BitOr: operator.or_, ast.BitXor: operator.xor,
+    ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Invert: operator.invert, ast.Not: _not,
+    ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le,
+    ast.Gt: operator.gt, ast.GtE: operator.ge,
+    ast.Is: _is, ast.IsNot: lambda a, b: not _is(a, b),
+    ast.In: _is_in, ast.NotIn: lambda a, b: _not(_is_in(a, b)),
+}  # fmt: skip
+
+
+def _is_number(value: Any) -> bool:
+    if isinstance(value, tensor):
+        return not value.dtype.is_bool() and not value.dtype.is_ptr()
+    return type(value) in (int, float)
+
+
+def connect(left: tensor, right: Any, is_and: bool) -> Any:
+    """`left and right`, or `left or right`. Two numbers give one of them, as in Python, and all else a truth value."""
+    if not isinstance(right, tensor) and is_and and not right:
+        return right
+    if _is_number(left) and _is_number(right):
+        left, right = promote(left, right, widening=True)
+        return where(left, right, left) if is_and else where(left, left, right)
+    if isinstance(right, tensor):
+        return (logical_and if is_and else logical_or)(left, right)
+    return left if bool(right) == is_and else right
