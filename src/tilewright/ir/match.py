@@ -56,3 +56,9 @@ def is_removable(op: Operation) -> bool:
 
 def is_plain_load(op: Operation) -> bool:
     return op.kind is ops.LOAD and op.effects is _READ and op.visible == len(op.all_operands)
+
+
+def is_poll(op: Operation) -> bool:
+    """Whether the operation lets a program see what others are doing."""
+    is_shared = op.kind in (ops.ATOMIC, ops.CAS) or (op.kind is ops.LOAD and op.attrs.get("volatile", False))
+    return is_shared and bool(op.result.uses)
