@@ -115,6 +115,21 @@ def test_widths(how, n, start, width, is_checked):
 
 
 @tw.jit
+def wrapped_rows(x, out, rows, WIDTH: tl.constexpr):
+    i, columns = tl.arange(0, 256), tl.arange(0, WIDTH)
+    wrapped = tl.max_contiguous(tl.multiple_of(i % rows, 256), 256)
+    tl.store(out + i[:, None] * WIDTH + columns, tl.load(x + wrapped[:, None] * WIDTH + columns))
+
+
+@pytest.mark.parametrize("width", [2, 16])
+def test_rows_wrap_though_a_hint_promises_that_they_do_not(monkeypatch, width):
+    monkeypatch.setenv("TILEWRIGHT_TARGET", "sim:sm_80")
+    x, out = np.arange(5 * width, dtype="f4").reshape(5, width), np.zeros((256, width), "f4")
+    wrapped_rows[(1,)](x, out, 5, width, num_warps=1)
+    np.testing.assert_array_equal(out, x[np.arange(256) % 5])
+
+
+@tw.jit
 def transpose(x, out, N: tl.constexpr):
     places = tl.arange(0, N)[:, None] * N + tl.arange(0, N)[None, :]
     tl.store(out + places, tl.trans(tl.load(x + places)))

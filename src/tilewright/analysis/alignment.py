@@ -19,7 +19,7 @@ from tilewright.ir import ops
 from tilewright.ir.cfg import reverse_post_order
 from tilewright.ir.graph import Function, Operation
 from tilewright.ir.kinds import OpKind
-from tilewright.ir.types import Type, integer_type, wrap_integer
+from tilewright.ir.types import I1, Type, integer_type, wrap_integer
 from tilewright.ir.values import Argument, Constant, Value, literal
 
 _ANY = 64  # the power of two that divides zero
@@ -37,6 +37,9 @@ class Need(NamedTuple):
 
 Needs = frozenset[Need]
 NOTHING: Needs = frozenset()
+# A step that only a hint vouches for. Kernels promise whole blocks of `rows % M`, which wraps in the last one. So it
+# may widen an access, as its author meant, but the next access must compute its own address.
+PROMISED: Needs = frozenset([Need(Constant(I1, 1), 1)])
 
 
 class Bit(NamedTuple):
@@ -196,10 +199,16 @@ def _scaled(type: Type, facts: Facts, factor: int) -> Facts:
     return Facts(min(facts.base + shift, _ANY), tuple(bits))
 
 
+def _spaced(type: Type, facts: Facts, factor: int) -> Facts:
+    """Multiplied by the kernel. Promised rows don't join into one access, however short they are."""
+    bits = tuple(bit._replace(needs=None) if bit.needs and bit.needs >= PROMISED else bit for bit in facts.bits)
+    return _scaled(type, facts._replace(bits=bits), factor)
+
+
 def _multiply(_: Alignment, op: Operation, left: Facts, right: Facts) -> Facts:
     for facts, other in ((left, op.operands[1]), (right, op.operands[0])):
         if (factor := literal(other)) is not None:
-            return _scaled(op.result.type, facts, factor)
+            return _spaced(op.result.type, facts, factor)
     a, b = left.divisibility(), right.divisibility()
     bits = (
         _level_across((x, y), Bit(None, min(x.grain + b, y.grain + a, _ANY), None))
@@ -210,7 +219,7 @@ def _multiply(_: Alignment, op: Operation, left: Facts, right: Facts) -> Facts:
 
 def _shift_left(_: Alignment, op: Operation, value: Facts, count: Facts) -> Facts:
     if (number := literal(op.operands[1])) in range(op.result.type.bits):
-        return _scaled(op.result.type, value, 1 << number)
+        return _spaced(op.result.type, value, 1 << number)
     return _levels_only(op, [value, count])
 
 
@@ -333,7 +342,8 @@ def _hint(_: Alignment, op: Operation, facts: Facts) -> Facts:
     for axis in range(len(type.shape)):
         positions = axis_positions(type.shape, axis)
         for rank, k in enumerate(positions[: _promise(op, "contiguity", axis)]):
-            bits[k] = Bit(unit << rank, log2(unit) + rank)
+            is_proved = bits[k].step == unit << rank and bits[k].needs == NOTHING
+            bits[k] = Bit(unit << rank, log2(unit) + rank, NOTHING if is_proved else PROMISED)
         for k in positions[: _promise(op, "constancy", axis)]:
             bits[k] = _LEVEL
         length = next((rank for rank, k in enumerate(positions) if bits[k].step != unit << rank), len(positions))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tilewright.analysis.alignment import NOTHING, Alignment, Needs
+from tilewright.analysis.alignment import NOTHING, PROMISED, Alignment, Needs
 from tilewright.analysis.index_bits import log2
 from tilewright.ir import ops
 from tilewright.ir.graph import Operation
@@ -87,7 +87,7 @@ def describe_access(op: Operation, alignment: Alignment, widest_sum: int = WORD)
         if stepping is None or level is None or live.bits[k].step != 0:
             break
         run.append(k)
-        needs.append(stepping | level)
+        needs.append((stepping | level) - PROMISED)
     while run and addresses.divisibility(run) < log2(size) + len(run):
         run.pop()
     sure = {
