@@ -98,6 +98,36 @@ def test_trial_runs_leave_no_mark():
     assert out.tolist() == list(range(8, 58))
 
 
+def test_trial_runs_leave_no_mark_on_a_tuple_or_on_what_the_winner_does_not_write():
+    @tilewright.jit
+    def count(outs, PROGRAMS: tl.constexpr):
+        tl.store(outs[0] + tl.program_id(0), 1)
+        tl.atomic_add(outs[1], 1)
+
+    marks, total = np.zeros(8, np.int32), np.zeros(1, np.int32)
+    times = iter([1, 2])
+    configs = [Config({"PROGRAMS": programs}) for programs in (2, 8)]
+    tuned = tilewright.autotune(configs, [], do_bench=lambda call, quantiles: call() or next(times))
+    tuned(count)[lambda meta: (meta["PROGRAMS"],)]((marks, total))
+    assert marks.sum() == total[0] == 2
+    marks[:], times = 0, iter([1, 2])
+    tuned(fill)[lambda meta: (meta["PROGRAMS"],)](marks)
+    assert marks.sum() == 2
+
+
+@tilewright.jit
+def fill(marks, PROGRAMS: tl.constexpr):
+    tl.store(marks + tl.program_id(0), 1)
+
+
+def test_tensors_of_inference_mode_are_put_back():
+    torch = pytest.importorskip("torch")
+    with torch.inference_mode():
+        x = torch.zeros(50)
+    tilewright.autotune(BLOCKS, [])(increment)[grid](x, x, 50)
+    assert x.tolist() == [1] * 50
+
+
 def test_trial_runs_are_unseen_by_autograd():
     torch = pytest.importorskip("torch")
     x = torch.zeros(50, requires_grad=True)

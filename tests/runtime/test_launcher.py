@@ -1,5 +1,6 @@
 """The native launcher does what Python would have done, and Python does not run."""
 
+import collections
 import enum
 import gc
 import sys
@@ -169,6 +170,52 @@ def test_rules_run_at_every_launch_and_their_errors_pass(kernel, out):
         kernel[(1,)](out, 0)
     with pytest.raises(KeyError):
         kernel[lambda meta: meta["absent"]](out, 2)
+
+
+def test_a_rule_overrides_a_keyword_whatever_it_gave_before(kernel, out):
+    ruled = tilewright.heuristics({"OFFSET": lambda named: named["value"] % 2})(kernel)
+    assert is_native(lambda: ruled[(1,)](out, 3))
+    ruled[(1,)](out, 4, OFFSET=1)
+    assert out[0] == 108
+
+
+@pytest.mark.parametrize(
+    ("change", "result"),
+    [
+        (lambda tuner: tuner.configs.__setitem__(0, Config({"OFFSET": 2})), 108),
+        (lambda tuner: tuner.configs[0].kwargs.update(OFFSET=2), 108),
+        (lambda tuner: setattr(tuner.configs[0], "kwargs", {}), 106),
+        (lambda tuner: setattr(tuner.configs[0], "pre_hook", lambda named: tuner.fn.values.clear()), 107),
+        (lambda tuner: tuner.fn.values.update(extra=lambda named: 0), 7),
+    ],
+)
+def test_a_decorator_that_is_changed_in_place_is_obeyed(kernel, out, change, result):
+    ruled = tilewright.heuristics({"extra": lambda named: 50 if result == 107 else 100})(kernel)
+    tuner = tilewright.autotune([Config({"OFFSET": 1})], [])(ruled)
+    assert is_native(lambda: tuner[(1,)](out, 3))
+    change(tuner)
+    tuner[(1,)](out, 3)
+    assert out[0] == result
+
+
+def test_an_autotuner_may_keep_its_choices_in_any_mapping(kernel, out):
+    tuner = tilewright.autotune([Config({"OFFSET": 1}), Config({"OFFSET": 2})], [])(kernel)
+    tuner.cache = collections.UserDict({("float64",): tuner.configs[1]})
+    for _ in range(4):
+        tuner[(1,)](out, 3)
+    assert out[0] == 108
+
+
+def test_each_item_of_a_tuple_is_read_afresh(out):
+    @tilewright.jit
+    def second(pair):
+        tl.store(pair[0], pair[1])
+
+    for make in (lambda *items: items, collections.namedtuple("Pair", "out value")):
+        assert is_native(lambda: second[(1,)](make(out, 5)))  # noqa: B023
+        second[(1,)](make(out[1:], 6))
+        assert out.tolist() == [5, 6, 0, 0]
+        out[:] = 0
 
 
 @pytest.mark.parametrize("is_wrapped", [False, True])

@@ -54,6 +54,11 @@ class Compilation:
         return [part for name, spec in self.arguments.items() for part in _dynamic_parts(name, spec)]
 
     @cached_property
+    def parameter_arguments(self) -> list[str]:
+        """For each parameter, the name of the whole argument that it is a part of."""
+        return [name for name, spec in self.arguments.items() for _ in _dynamic_parts(name, spec)]
+
+    @cached_property
     def parameter_types(self) -> list[Type]:
         """The sanitizer adds two: see `debug.sanitizer.table`."""
         types = [PointerType(U8) if part.type is PointerType(I1) else part.type for _, part in self.parameters]

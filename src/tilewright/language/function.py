@@ -14,9 +14,10 @@ from typing import Any, NamedTuple
 from tilewright.errors import CompilationError
 from tilewright.language.constants import constexpr, unwrap
 from tilewright.language.context import compilation
-from tilewright.language.dependencies import MISSING, Dependencies, Tracked, read_cell
+from tilewright.language.dependencies import Dependencies, Tracked
 from tilewright.language.dtypes import dtype, parse_dtype
 from tilewright.language.source import Source
+from tilewright.language.watches import MISSING, read_cell
 
 
 class KernelParam(NamedTuple):

@@ -11,9 +11,10 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from tilewright.errors import LaunchError
+from tilewright.language.watches import Kind, Watch
 from tilewright.runtime.config import Config
 from tilewright.runtime.launchable import Wrapper, parameter_names
-from tilewright.runtime.route import ASSIGNMENT, Route
+from tilewright.runtime.route import Route
 from tilewright.runtime.settings import is_on
 from tilewright.runtime.timing import do_bench
 
@@ -80,8 +81,8 @@ class Autotuner(Wrapper):
             route.watch(self.cache, key)
         self.best_config = config
         route.watch(vars(self), "configs")
-        route.watch(config.kwargs, *config.kwargs)
-        route.watches.append((ASSIGNMENT, vars(self), "best_config", config))
+        route.watch_contents(self.configs, vars(config), config.kwargs)
+        route.watches.append(Watch(Kind.ASSIGNMENT, vars(self), "best_config", config))
         if config.pre_hook is not None:
             route.is_repeatable = False
             config.pre_hook(self._named(args, kwargs | config.all_kwargs()))

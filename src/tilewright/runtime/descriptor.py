@@ -39,5 +39,7 @@ class TensorDescriptor:
     ) -> TensorDescriptor:
         """Describe the whole of a NumPy array or a PyTorch tensor."""
         is_numpy = isinstance(tensor, np.ndarray)
+        if is_numpy and any(stride % tensor.itemsize for stride in tensor.strides):
+            raise LaunchError(f"the array's strides, {tensor.strides} bytes, are not whole elements", hint="copy it")
         strides = [stride // tensor.itemsize for stride in tensor.strides] if is_numpy else tensor.stride()
         return TensorDescriptor(tensor, tensor.shape, strides, block_shape, padding, round_f32_to_tf32)

@@ -10,6 +10,7 @@ from typing import Any, overload
 from tilewright.compiler.compilation import Compilation, compiler_lock
 from tilewright.errors import CompilationError, LaunchError, Location
 from tilewright.language.context import ACTIVE
+from tilewright.language.dependencies import ENVIRONMENT
 from tilewright.language.function import KernelFunction
 from tilewright.runtime.arguments import Arguments, bind, rest_position, spec_key, spell
 from tilewright.runtime.arrays import Array
@@ -18,13 +19,7 @@ from tilewright.runtime.drivers import default_device, driver_for
 from tilewright.runtime.grid import check_grid
 from tilewright.runtime.launchable import Layer, T
 from tilewright.runtime.route import Route
-from tilewright.runtime.settings import (
-    ENVIRONMENT,
-    ENVIRONMENT_KEYS,
-    READABLE_OPTIONS,
-    choose_options,
-    current_settings,
-)
+from tilewright.runtime.settings import ENVIRONMENT_KEYS, READABLE_OPTIONS, choose_options, current_settings
 
 MOST_SPECIALIZATIONS = 512  # that one kernel keeps loaded
 
@@ -57,7 +52,7 @@ class JITFunction(KernelFunction, Layer[T]):
 
     def add_pre_run_hook(self, hook: Callable[..., object]) -> None:
         """Have `hook` called with the arguments of every launch."""
-        self.pre_run_hooks = [*self.pre_run_hooks, hook]  # a new list, which the native launcher notices
+        self.pre_run_hooks.append(hook)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if ACTIVE.get(None) is None:
@@ -98,7 +93,8 @@ class JITFunction(KernelFunction, Layer[T]):
         devices = {value.device for value in values if type(value) is Array}  # pinned memory can make them two
         is_plain = len(devices) <= 1 and rest_position(self) is None and not kernel.compilation.options.sanitize
         if is_worth_planning and is_plain:
-            route.watch(vars(self), "pre_run_hooks")
+            route.watch(vars(self), "pre_run_hooks", "debug")
+            route.watch_contents(self.pre_run_hooks)
             route.kernel._launcher_for(route, self, kernel.driver.facts).remember(route, kernel, bound | kwargs, values)
         return kernel
 

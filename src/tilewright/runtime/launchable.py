@@ -10,8 +10,9 @@ from collections.abc import Callable, Sequence
 from types import MethodType
 from typing import Any, Generic, TypeVar
 
+from tilewright.language.watches import watch_attribute
 from tilewright.runtime.arrays import Placeholder
-from tilewright.runtime.route import ATTRIBUTE, Route
+from tilewright.runtime.route import Route
 
 T = TypeVar("T")
 
@@ -143,7 +144,7 @@ class Wrapper(Layer[Any]):
             return inner.run(*args, grid=grid, warmup=False, **kwargs)
         route.watch(vars(self), "fn")
         route.watch(vars(inner), "run")
-        route.watches.append((ATTRIBUTE, type(inner), "run", _RUN))
+        route.watches.append(watch_attribute(type(inner), "run"))
         return inner._follow(route, grid, args, kwargs)
 
     def _warm_up(self, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -5,11 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from tilewright.language.dependencies import MISSING
-
-# What a watch checks: that `holder[key]`, a cell's content or `holder.key` is still the value. The last one assigns it.
-ITEM, CELL, ATTRIBUTE, ASSIGNMENT = range(4)
-Watch = tuple[int, Any, Any, Any]  # kind, holder, key, value
+from tilewright.language.watches import Watch, watch_contents, watch_item
 
 
 class Stage(NamedTuple):
@@ -29,11 +25,15 @@ class Route:
         self.watches: list[Watch] = []  # since the last stage
         self.keyed: set[str] = set()  # the arguments whose values chose a configuration
 
-    def watch(self, holder: dict[Any, Any], *keys: Any) -> None:
-        self.watches += [(ITEM, holder, key, holder.get(key, MISSING)) for key in keys]
+    def watch(self, holder: Mapping[Any, Any], *keys: Any) -> None:
+        self.watches += [watch_item(holder, key) for key in keys]
+
+    def watch_contents(self, *containers: Any) -> None:
+        self.watches += map(watch_contents, containers)
 
     def apply(self, rules: Mapping[str, Callable[..., Any]], named: dict[str, Any]) -> dict[str, Any]:
         """The value of each rule. It sees the arguments and the values before it."""
+        self.watch_contents(rules)
         self.stages.append(stage := Stage(self.watches, dict(named), rules, {}))
         self.watches = []
         self.is_repeatable &= named.keys().isdisjoint(rules)

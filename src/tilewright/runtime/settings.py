@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from tilewright.errors import BadOption, LaunchError
 from tilewright.language.constants import unwrap
+from tilewright.language.dependencies import ENVIRONMENT
 from tilewright.options import OPTIONAL_PASSES, Options
 
 MOST_THREADS = 1024
@@ -48,8 +49,6 @@ OPTION_NAMES = frozenset(Options._fields) | _FOREIGN_OPTIONS
 # A keyword that names a parameter is only that, unless it is one of these, which kernels declare in order to read.
 READABLE_OPTIONS = frozenset({"num_warps", "num_stages", "num_ctas", "maxnreg"})
 
-# The dictionary behind `os.environ`: twenty times as quick to read, and the native launcher can watch it.
-ENVIRONMENT: dict[Any, Any] = os.environ._data  # type: ignore[attr-defined]
 ENVIRONMENT_KEYS = tuple(map(os.environ.encodekey, _VARIABLES))
 
 

@@ -13,10 +13,9 @@
   i64, ptr,  ; slots, with the defaults in place
   ptr,       ; for each entry of the call, its slot or -1
   ptr,       ; the compiled kernel
-  ptr        ; the function that raises a fault
+  ptr,       ; the function that raises a fault
+  ptr        ; the plans that follow the rules, by key
 }
-; what to do, holder, key, object
-%Watch = type { i64, ptr, ptr, ptr }
 
 declare void @Py_IncRef(ptr)
 declare void @Py_DecRef(ptr)
@@ -56,7 +55,8 @@ entry:
   br i1 %is_read, label %read, label %in_python
 read:
   %grid = load ptr, ptr %stack
-  %is_planned = call i1 @follow(ptr %call, ptr %tables, ptr %grid, ptr %result.at)
+  %plans = load ptr, ptr %tables
+  %is_planned = call i1 @follow(ptr %call, ptr %tables, ptr %plans, ptr %grid, ptr %result.at)
   br i1 %is_planned, label %done, label %in_python
 done:
   %result = load ptr, ptr %result.at
@@ -69,7 +69,7 @@ in_python:
 }
 
 ; Follows the call's plan, if it has one. Then `result` is the compiled kernel, or null with an exception set.
-define internal i1 @follow(ptr %call, ptr %tables, ptr %grid, ptr %result) {
+define internal i1 @follow(ptr %call, ptr %tables, ptr %plans, ptr %grid, ptr %result) {
 entry:
   store ptr null, ptr %result
   %key = call ptr @key_of(ptr %call, ptr %tables)
@@ -78,7 +78,6 @@ entry:
 failed:
   ret i1 true
 search:
-  %plans = load ptr, ptr %tables
   %found = call ptr @PyDict_GetItemWithError(ptr %plans, ptr %key)
   call void @Py_IncRef(ptr %found)  ; another thread may empty the table meanwhile
   call void @Py_DecRef(ptr %key)
@@ -86,7 +85,10 @@ search:
   br i1 %is_found, label %check, label %done
 check:
   %plan = call ptr @first_bytes(ptr %found)
-  %is_current = call i1 @is_current(ptr %plan)
+  %watch_count = load i64, ptr %plan
+  %plan.watches = getelementptr %Plan, ptr %plan, i32 0, i32 1
+  %watches = load ptr, ptr %plan.watches
+  %is_current = call i1 @watches_hold(ptr %watches, i64 %watch_count)
   br i1 %is_current, label %choose, label %done
 choose:
   %plan.rules = getelementptr %Plan, ptr %plan, i32 0, i32 3
@@ -136,7 +138,9 @@ add:
   %is_added = call i1 @add_keyword(ptr %call, ptr %tables, ptr %name, ptr %value)
   br i1 %is_added, label %each, label %release
 next_plan:
-  %has_next = call i1 @follow(ptr %call, ptr %tables, ptr %grid, ptr %result)
+  %plan.later = getelementptr %Plan, ptr %plan, i32 0, i32 12
+  %later = load ptr, ptr %plan.later
+  %has_next = call i1 @follow(ptr %call, ptr %tables, ptr %later, ptr %grid, ptr %result)
   br label %release
 release:
   %is_planned = phi i1 [ true, %entry ], [ true, %apply ], [ true, %keep ], [ false, %add ], [ %has_next, %next_plan ]
@@ -231,54 +235,6 @@ faulted:
   ret ptr %nothing
 error:
   ret ptr null
-}
-
-; Whether all that the plan depends on is as it was. The kinds of watch are those of route.py.
-define internal i1 @is_current(ptr %plan) {
-entry:
-  %count = load i64, ptr %plan
-  %plan.watches = getelementptr %Plan, ptr %plan, i32 0, i32 1
-  %watches = load ptr, ptr %plan.watches
-  br label %each
-each:
-  %index = phi i64 [ 0, %entry ], [ %index.next, %compare ]
-  %is_done = icmp eq i64 %index, %count
-  br i1 %is_done, label %done, label %look
-look:
-  %index.next = add i64 %index, 1
-  %kind.at = getelementptr %Watch, ptr %watches, i64 %index
-  %kind = load i64, ptr %kind.at
-  %holder.at = getelementptr %Watch, ptr %kind.at, i32 0, i32 1
-  %holder = load ptr, ptr %holder.at
-  %key.at = getelementptr %Watch, ptr %kind.at, i32 0, i32 2
-  %key = load ptr, ptr %key.at
-  %expected.at = getelementptr %Watch, ptr %kind.at, i32 0, i32 3
-  %expected = load ptr, ptr %expected.at
-  %is_item = icmp eq i64 %kind, $watch_item
-  br i1 %is_item, label %item, label %other
-other:
-  switch i64 %kind, label %assignment [ i64 $watch_cell, label %cell  i64 $watch_attribute, label %attribute ]
-item:
-  %in_dictionary = call ptr @PyDict_GetItemWithError(ptr %holder, ptr %key)
-  br label %compare
-cell:
-  %content.at = getelementptr i8, ptr %holder, i64 $object_bytes
-  %in_cell = load ptr, ptr %content.at
-  br label %compare
-attribute:
-  %in_object = call ptr @PyObject_GetAttr(ptr %holder, ptr %key)
-  call void @Py_DecRef(ptr %in_object)
-  call void @PyErr_Clear()
-  br label %compare
-assignment:
-  call i32 @PyDict_SetItem(ptr %holder, ptr %key, ptr %expected)  ; the key is there, so this cannot fail
-  br label %compare
-compare:
-  %actual = phi ptr [ %in_dictionary, %item ], [ %in_cell, %cell ], [ %in_object, %attribute ], [ %expected, %assignment ]
-  %is_same = icmp eq ptr %actual, %expected
-  br i1 %is_same, label %each, label %done
-done:
-  ret i1 %is_done
 }
 
 ; A new dictionary of the arguments by name, or null with an exception set.

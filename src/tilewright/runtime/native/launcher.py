@@ -15,17 +15,16 @@ import types as python_types
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from ctypes import c_char_p, c_int, c_void_p, py_object
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from tilewright.errors import LaunchError, Location
 from tilewright.ir import types
 from tilewright.language.constants import ConstexprFunction, constexpr
-from tilewright.language.dependencies import MISSING
 from tilewright.language.dtypes import dtype
 from tilewright.language.function import KernelFunction, KernelParam
-from tilewright.runtime import route as watch_kinds
+from tilewright.language.watches import MISSING, Kind, Watch
 from tilewright.runtime.arguments import ALIGNMENT, natural_type
 from tilewright.runtime.arrays import Array, is_dtype
 from tilewright.runtime.descriptor import TensorDescriptor
@@ -33,7 +32,7 @@ from tilewright.runtime.dlpack import describer_of
 from tilewright.runtime.drivers import NativeEntry
 from tilewright.runtime.grid import check_grid
 from tilewright.runtime.native.build import fill, native_library
-from tilewright.runtime.route import CELL, ITEM, Route, Watch
+from tilewright.runtime.route import Route
 from tilewright.runtime.settings import OPTION_NAMES, READABLE_OPTIONS, current_settings
 from tilewright.runtime.slots import pack_slots
 from tilewright.targets.cpu.abi import FAULT_SLOTS, GRID_SLOTS
@@ -49,7 +48,8 @@ _CONSTANTS = {
     **{
         f"call_{name}": 1 + place for place, name in enumerate(("count", "names", "values", "words", "bits", "tensors"))
     },
-    **{f"watch_{kind.lower()}": getattr(watch_kinds, kind) for kind in ("ITEM", "CELL", "ATTRIBUTE")},
+    **{f"watch_{kind.name.lower()}": int(kind) for kind in Kind},
+    "tuple_bytes": tuple.__basicsize__,
     **{f"as_{name}": mark for name, mark in _MARKS.items()},
     "tables_general": 6,
     "tables_pack_grid": 7,
@@ -73,6 +73,13 @@ class _Method(ctypes.Structure):
     _fields_: ClassVar = [("name", c_char_p), ("code", c_void_p), ("flags", c_int), ("doc", c_char_p)]
 
 
+class _Plan(NamedTuple):
+    fields: bytes  # `%Plan` of launcher.ll
+    watches: list[Watch]
+    later: dict[bytes, _Plan]  # the plans for what its rules give, which rely on its watches
+    held: tuple[Any, ...]  # what its fields and its key point to
+
+
 class Launcher:
     """`launch(grid, *arguments, **keywords)` is native. It hands the call to `general` when it has no plan.
 
@@ -89,7 +96,8 @@ class Launcher:
     ) -> None:
         self.keyed, self.facts = frozenset(keyed), facts
         self._params = {param.name: param for param in params}
-        self._plans: dict[bytes, tuple[Any, ...]] = {}
+        self._plans: dict[bytes, _Plan] = {}
+        self._plans_made = 0  # since they were last cleared
         is_constant = dict.fromkeys(OPTION_NAMES, True)
         is_constant |= {p.name: p.is_constexpr or p.name in keyed or p.name in READABLE_OPTIONS for p in params}
         roles = {name: 2 * number + flag for number, (name, flag) in enumerate(is_constant.items(), 1)}
@@ -111,28 +119,29 @@ class Launcher:
         """Make plans from a launch that has just succeeded. `named` is what a grid's function is given."""
         given = dict(zip(self._params, route.args, strict=False)) | route.keywords
         everything = functools.reduce(lambda known, stage: known | stage.results, route.stages, given)
-        first_slots = {
-            name: slot for slot, (name, _) in reversed([*enumerate(kernel.compilation.parameters, GRID_SLOTS)])
-        }
+        names = kernel.compilation.parameter_arguments
+        first_slots = {name: GRID_SLOTS + names.index(name) for name in names}
         places: list[Any] = [
             place
             for name, value in everything.items()
             for place in self._places(name, value, itertools.count(first_slots[name]) if name in first_slots else None)
         ]
-        bindings = kernel.compilation.dependencies.bindings()
+        route.watches += kernel.compilation.dependencies.watches
+        watches = itertools.chain(route.watches, *(stage.watches for stage in route.stages))
         program: Any = kernel.program
-        if None in places or bindings is None or not (entry := program.native_entry()):
+        if None in places or not all(watch.is_native for watch in watches) or not (entry := program.native_entry()):
             return
-        if len(self._plans) >= MOST_PLANS:
+        if self._plans_made + len(route.stages) >= MOST_PLANS:
             self._plans.clear()
+            self._plans_made = 0
 
-        keywords = dict(route.keywords)
+        plans, keywords = self._plans, dict(route.keywords)
         for stage in route.stages:
             rules = tuple(itertools.chain(*stage.rules.items()))
-            self._store(route.args, keywords, stage.watches, stage.named, struct.pack("P64x", id(rules)), rules)
+            fields = struct.pack("P64x", id(rules))
+            plans = self._store(plans, route.args, keywords, stage.watches, stage.named, fields, rules)
             keywords |= stage.results
 
-        route.watches += [(CELL if key is MISSING else ITEM, holder, key, value) for holder, key, value in bindings]
         slots = ctypes.create_string_buffer(
             bytes(8 * GRID_SLOTS) + pack_slots(kernel.compilation.parameter_types, values)
         )
@@ -143,29 +152,32 @@ class Launcher:
             *(0, entry.function, entry.context, current_settings().threads, GRID_SLOTS + len(values)),
             *(ctypes.addressof(slots), ctypes.addressof(place_array), id(kernel), id(raiser)),
         )
-        self._store(route.args, keywords, route.watches, named, fields, kernel, slots, place_array, raiser)
+        self._store(plans, route.args, keywords, route.watches, named, fields, kernel, slots, place_array, raiser)
 
     def _store(
         self,
+        plans: dict[bytes, _Plan],
         args: Sequence[Any],
         keywords: Mapping[str, Any],
         watches: list[Watch],
         named: dict[str, Any],
         fields: bytes,
         *held: Any,
-    ) -> None:
-        """File a plan under the key of this call. It holds none of the call's arrays."""
-        template = named | dict.fromkeys([*itertools.islice(self._params, len(args)), *keywords])
-        words = [(kind, *(None if part is MISSING else id(part) for part in parts)) for kind, *parts in watches]
-        table = (c_void_p * (4 * len(words)))(*itertools.chain(*words))
-        plan = struct.pack("q2P", len(words), ctypes.addressof(table), id(template)) + fields
-        in_key = [_in_key(value) for value in _entries((*args, *keywords.values()))]
+    ) -> dict[bytes, _Plan]:
+        """File a plan under the key of this call, and give its later plans. It holds none of the call's arrays."""
         if (key := self._key(*args, **keywords)) is None:
-            return
-        # The plans that come after some rules rely on the watches of the plan that applies them.
-        if (replaced := self._plans.get(key)) and bytes(replaced[1]) != bytes(table):
-            self._plans.clear()
-        self._plans[key] = plan, table, watches, template, in_key, *held
+            return {}
+        if (known := plans.get(key)) and known.later and all(map(Watch.holds, known.watches)):
+            return known.later
+        template = named | dict.fromkeys([*itertools.islice(self._params, len(args)), *keywords])
+        words = [(int(kind), *(None if part is MISSING else id(part) for part in parts)) for kind, *parts in watches]
+        table = (c_void_p * (4 * len(words)))(*itertools.chain(*words))
+        in_key = [_in_key(value) for value in _entries((*args, *keywords.values()))]
+        later: dict[bytes, _Plan] = {}
+        fields = struct.pack("q2P", len(words), ctypes.addressof(table), id(template)) + fields
+        plans[key] = _Plan(fields + struct.pack("P", id(later)), watches, later, (table, template, in_key, *held))
+        self._plans_made += 1
+        return later
 
     def _places(self, name: str, value: Any, slots: Iterator[int] | None) -> Iterator[int | None]:
         """For each entry of an argument, its slot or -1; or None if a key would not say all that matters about it."""
@@ -191,7 +203,7 @@ class Launcher:
 
 
 def launcher_text() -> str:
-    names = ("arguments.ll", "overlap.ll", "grids.ll", "launcher.ll")
+    names = ("arguments.ll", "overlap.ll", "grids.ll", "watches.ll", "launcher.ll")
     return fill([Path(__file__).with_name(name) for name in names], _CONSTANTS)
 
 

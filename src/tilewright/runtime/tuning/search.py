@@ -12,7 +12,7 @@ from tilewright.runtime.compiled import CompiledKernel
 from tilewright.runtime.settings import current_settings
 from tilewright.runtime.tuning.contest import run_contest
 from tilewright.runtime.tuning.progress import Progress
-from tilewright.runtime.tuning.protection import arrays_in, snapshot, updated_in_place
+from tilewright.runtime.tuning.protection import arguments_at_risk, arrays_in, snapshot
 from tilewright.runtime.tuning.saved import SavedResult
 from tilewright.runtime.tuning.trial import UNFIT, Trial
 
@@ -116,10 +116,10 @@ def _loads(trial: Trial, kernel: CompiledKernel, errors: dict[Trial, Compilation
 
 def _quickest(tuner: Autotuner, kernels: Kernels, progress: Progress) -> Trial:
     first = next(iter(kernels))
-    at_risk = updated_in_place((kernel.compilation for kernel in kernels.values()), first.named)
-    restore = snapshot(
-        first.named[name] for name in at_risk if name not in (*tuner.reset_to_zero, *tuner.restore_value)
-    )
+    updated, outputs = arguments_at_risk((kernel.compilation for kernel in kernels.values()), first.named)
+    handled = *tuner.reset_to_zero, *tuner.restore_value
+    restore = snapshot(first.named.get(name) for name in updated if name not in handled)
+    restore_outputs = snapshot((first.named.get(name) for name in outputs if name not in handled), must=False)
     timer = kernels[first].driver.time
     try:
         if tuner.own_bench:
@@ -132,6 +132,7 @@ def _quickest(tuner: Autotuner, kernels: Kernels, progress: Progress) -> Trial:
             seconds = run_contest(list(kernels), lambda trial, runs: trial.time(timer, runs, restore), progress.step)
             ranked = {trial: each * 1e3 for trial, each in seconds.items()}
     finally:
+        restore_outputs()
         restore()
     tuner.configs_timings = {trial.config: milliseconds for trial, milliseconds in ranked.items()}
     return next(iter(ranked))

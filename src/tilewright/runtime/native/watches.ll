@@ -1,0 +1,125 @@
+; Tells whether all that a plan depends on is as it was. language/watches.py describes the kinds of watch.
+
+; kind, holder, key, value (null if there was none)
+%Watch = type { i64, ptr, ptr, ptr }
+; CPython's PyListObject: header, length, items. A tuple has its length in the same place.
+%List = type { [$object_bytes x i8], i64, ptr }
+
+declare i32 @PyDict_Next(ptr, ptr, ptr, ptr)
+declare i64 @PyDict_Size(ptr)
+declare i32 @memcmp(ptr, ptr, i64)
+
+define internal i1 @watches_hold(ptr %watches, i64 %count) {
+entry:
+  br label %each
+each:
+  %index = phi i64 [ 0, %entry ], [ %index.next, %compare ], [ %index.next, %dictionary ], [ %index.next, %list ]
+  %is_done = icmp eq i64 %index, %count
+  br i1 %is_done, label %done, label %look
+look:
+  %index.next = add i64 %index, 1
+  %kind.at = getelementptr %Watch, ptr %watches, i64 %index
+  %kind = load i64, ptr %kind.at
+  %holder.at = getelementptr %Watch, ptr %kind.at, i32 0, i32 1
+  %holder = load ptr, ptr %holder.at
+  %key.at = getelementptr %Watch, ptr %kind.at, i32 0, i32 2
+  %key = load ptr, ptr %key.at
+  %expected.at = getelementptr %Watch, ptr %kind.at, i32 0, i32 3
+  %expected = load ptr, ptr %expected.at
+  %is_item = icmp eq i64 %kind, $watch_item
+  br i1 %is_item, label %item, label %other
+other:
+  switch i64 %kind, label %assignment [
+    i64 $watch_cell, label %cell
+    i64 $watch_attribute, label %attribute
+    i64 $watch_dictionary, label %dictionary
+    i64 $watch_list, label %list
+  ]
+item:
+  %in_dictionary = call ptr @PyDict_GetItemWithError(ptr %holder, ptr %key)
+  br label %compare
+cell:
+  %content.at = getelementptr i8, ptr %holder, i64 $object_bytes
+  %in_cell = load ptr, ptr %content.at
+  br label %compare
+attribute:
+  %in_object = call ptr @PyObject_GetAttr(ptr %holder, ptr %key)
+  call void @Py_DecRef(ptr %in_object)
+  call void @PyErr_Clear()
+  br label %compare
+assignment:
+  call i32 @PyDict_SetItem(ptr %holder, ptr %key, ptr %expected)  ; the key is there, so this cannot fail
+  br label %compare
+compare:
+  %actual = phi ptr [ %in_dictionary, %item ], [ %in_cell, %cell ], [ %in_object, %attribute ], [ %expected, %assignment ]
+  %is_same = icmp eq ptr %actual, %expected
+  br i1 %is_same, label %each, label %done
+dictionary:
+  %has_pairs = call i1 @has_pairs(ptr %holder, ptr %expected)
+  br i1 %has_pairs, label %each, label %done
+list:
+  %has_items = call i1 @has_items(ptr %holder, ptr %expected)
+  br i1 %has_items, label %each, label %done
+done:
+  ret i1 %is_done
+}
+
+; Whether a dictionary holds just the objects of the tuple (key, value, key, ...).
+define internal i1 @has_pairs(ptr %dictionary, ptr %tuple) {
+entry:
+  %position.at = alloca i64
+  %key.at = alloca ptr
+  %value.at = alloca ptr
+  store i64 0, ptr %position.at
+  %items = getelementptr i8, ptr %tuple, i64 $tuple_bytes
+  %length.at = getelementptr %List, ptr %tuple, i32 0, i32 1
+  %length = load i64, ptr %length.at
+  %pairs = call i64 @PyDict_Size(ptr %dictionary)
+  %doubled = shl i64 %pairs, 1
+  %is_as_long = icmp eq i64 %doubled, %length
+  br i1 %is_as_long, label %each, label %no
+each:
+  %index = phi i64 [ 0, %entry ], [ %index.next, %compare ]
+  %is_done = icmp eq i64 %index, %pairs
+  br i1 %is_done, label %yes, label %compare
+compare:
+  %index.next = add i64 %index, 1
+  call i32 @PyDict_Next(ptr %dictionary, ptr %position.at, ptr %key.at, ptr %value.at)
+  %key = load ptr, ptr %key.at
+  %value = load ptr, ptr %value.at
+  %old_key.at = getelementptr [2 x ptr], ptr %items, i64 %index
+  %old_key = load ptr, ptr %old_key.at
+  %old_value.at = getelementptr ptr, ptr %old_key.at, i64 1
+  %old_value = load ptr, ptr %old_value.at
+  %is_same_key = icmp eq ptr %key, %old_key
+  %is_same_value = icmp eq ptr %value, %old_value
+  %is_same = and i1 %is_same_key, %is_same_value
+  br i1 %is_same, label %each, label %no
+yes:
+  ret i1 true
+no:
+  ret i1 false
+}
+
+; Whether a list holds just the objects of the tuple.
+define internal i1 @has_items(ptr %list, ptr %tuple) {
+entry:
+  %length.at = getelementptr %List, ptr %list, i32 0, i32 1
+  %length = load i64, ptr %length.at
+  %old_length.at = getelementptr %List, ptr %tuple, i32 0, i32 1
+  %old_length = load i64, ptr %old_length.at
+  %is_as_long = icmp eq i64 %length, %old_length
+  %has_any = icmp ne i64 %length, 0
+  %needs_a_look = and i1 %is_as_long, %has_any
+  br i1 %needs_a_look, label %compare, label %known
+known:
+  ret i1 %is_as_long
+compare:
+  %items.at = getelementptr %List, ptr %list, i32 0, i32 2
+  %items = load ptr, ptr %items.at
+  %old_items = getelementptr i8, ptr %tuple, i64 $tuple_bytes
+  %size = mul i64 %length, 8
+  %order = call i32 @memcmp(ptr %items, ptr %old_items, i64 %size)
+  %is_same = icmp eq i32 %order, 0
+  ret i1 %is_same
+}

@@ -1,0 +1,127 @@
+"""A kernel is compiled again when anything that it reads at compile time has changed."""
+
+import collections
+import dataclasses
+import functools
+import os
+import types
+
+import numpy as np
+import pytest
+
+import tilewright
+import tilewright.language as tl
+
+
+@tilewright.jit
+def one():
+    return 1
+
+
+@tilewright.jit
+def two():
+    return 2
+
+
+@tilewright.jit
+def put(out, READ: tl.constexpr, SOURCE: tl.constexpr):
+    tl.store(out, READ(SOURCE))
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    value: int = 1
+
+
+def module_with(**members):
+    module = types.ModuleType("settings")
+    vars(module).update(members)
+    return module
+
+
+def results(launch, change):
+    """What a kernel stores once its launch is familiar, and then after the change."""
+    out = np.zeros(1, np.int32)
+    for _ in range(4):
+        launch(out)
+    before = out[0]
+    change()
+    launch(out)
+    return before, out[0]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        Slotted,
+        lambda: types.SimpleNamespace(value=1),
+        lambda: type("Settings", (), {"value": 1}),
+        lambda: type("Derived", (type("Settings", (), {"value": 1}),), {}),
+        lambda: module_with(value=1),
+    ],
+    ids=["slots", "instance", "class", "subclass", "module"],
+)
+@pytest.mark.parametrize("is_captured", [False, True])
+def test_an_attribute(make, is_captured):
+    settings, read = make(), tilewright.constexpr_function(lambda source: source.value)
+
+    @tilewright.jit
+    def captures(out):
+        tl.store(out, settings.value)
+
+    launch = captures[(1,)] if is_captured else lambda out: put[(1,)](out, read, settings)
+    assert results(launch, lambda: setattr(settings, "value", 2)) == (1, 2)
+
+
+@pytest.mark.parametrize("make", [list, lambda items: dict(enumerate(items)), collections.deque, np.array])
+def test_an_item(make):
+    table = make([0, 1])
+    read = tilewright.constexpr_function(lambda _: int(table[1]))
+    assert results(lambda out: put[(1,)](out, read, None), lambda: table.__setitem__(1, 2)) == (1, 2)
+
+
+def test_large_arrays_are_told_apart():
+    tables = [np.full(100_000, 1), np.full(100_000, 2)]
+    readers = [tilewright.constexpr_function(lambda _, table=table: int(table[0])) for table in tables]
+    assert results(lambda out: put[(1,)](out, readers[0], None), readers.reverse) == (1, 2)
+
+
+def test_a_callee_in_a_class_or_in_another_module():
+    class Steps:
+        first = one
+
+    module = module_with(step=one)
+
+    @tilewright.jit
+    def calls(out):
+        tl.store(out, 10 * Steps.first() + module.step())
+
+    def rebind():
+        nonlocal module
+        module = module_with(step=two)
+
+    assert results(calls[(1,)], lambda: setattr(Steps, "first", two)) == (11, 21)
+    assert results(calls[(1,)], rebind) == (21, 22)
+
+
+def test_a_helper_under_a_decorator():
+    helpers = [functools.cache(lambda: 1), functools.cache(lambda: 2)]
+    read = tilewright.constexpr_function(lambda _: helpers[0]())
+    assert results(lambda out: put[(1,)](out, read, None), helpers.reverse) == (1, 2)
+
+
+def test_a_variable_of_the_environment(monkeypatch):
+    read = tilewright.constexpr_function(lambda name: int(os.environ.get(name, "1")))
+    assert results(lambda out: put[(1,)](out, read, "A_SETTING"), lambda: monkeypatch.setenv("A_SETTING", "2")) == (
+        1,
+        2,
+    )
+
+
+def test_the_insides_of_other_libraries_are_not_followed():
+    def checked(value):
+        assert value == pytest.approx(3)
+        return value
+
+    compiled = put[(1,)](np.zeros(1), tilewright.constexpr_function(checked), 3)
+    assert len(compiled.compilation.dependencies.watches) < 20
