@@ -18,13 +18,14 @@ def stopping(x_ptr, BLOCK: tl.constexpr):
     offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     pointers = x_ptr + offsets
     doubled = 2 * tl.load(pointers)
+    pair = (doubled, offsets)
     if tl.program_id(0) == 1:
         breakpoint()
-    tl.store(pointers, doubled)
+    tl.store(pointers, pair[0])
 
 
 def test_the_debugger_stops_at_the_kernels_line_with_its_variables(launch, monkeypatch):
-    commands, shown = io.StringIO("p doubled.tolist(), BLOCK, program_id\np pointers\ncontinue\n"), io.StringIO()
+    commands, shown = io.StringIO("p pair[0].tolist(), BLOCK, program_id\np pointers\ncontinue\n"), io.StringIO()
     debugger = pdb.Pdb(stdin=commands, stdout=shown, nosigint=True, readrc=False)
     monkeypatch.setattr(sys, "breakpointhook", lambda: debugger.set_trace(sys._getframe(1)))
     x = np.arange(8, dtype=np.int32)
@@ -43,3 +44,19 @@ def printing(x_ptr):
 def test_print_names_each_tile(launch, capsys):
     launch(printing, (1,), np.array([1, 2], np.int32))
     assert capsys.readouterr().out == "pid (0, 0, 0) now\nrow = [1 2]\nrow[:, None] + row =\n[[2 3]\n [3 4]]\n"
+
+
+@tilewright.jit
+def rotating(x_ptr, arrived):
+    here, count = tl.program_id(0), tl.num_programs(0)
+    value = tl.load(x_ptr + here)
+    tl.atomic_add(arrived, 1)
+    while tl.load(arrived, volatile=True) < count:
+        pass
+    tl.store(x_ptr + (tl.program_id(0) + 1) % count, value)
+
+
+def test_programs_that_wait_for_later_ones(launch):
+    x = np.arange(4, dtype=np.int32)
+    launch(rotating, (4,), x, np.zeros(1, np.int32))
+    assert x.tolist() == [3, 0, 1, 2]

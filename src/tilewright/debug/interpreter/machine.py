@@ -1,8 +1,8 @@
-"""Runs the programs of a grid one after another, an operation at a time."""
+"""Runs the programs of a grid one after another, an operation at a time. One that waits for another steps aside."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,16 @@ from tilewright.debug.interpreter.numbers import Array, constant_array, dtype_of
 from tilewright.errors import CompilationError, KernelError, LaunchError
 from tilewright.ir import ops
 from tilewright.ir.graph import Block, Function, Module, Operation
+from tilewright.ir.match import is_poll
 from tilewright.ir.values import Argument, Constant, Value
 
 # These take the operation and its operands, and give its one result.
 _PURE = elementwise.HANDLERS | shapes.HANDLERS
 # These take the machine first, and give a list of results.
 _STATEFUL = effects.HANDLERS | reductions.HANDLERS
+
+_Run = Iterator[Sequence[Array] | None]
+_Started = tuple[tuple[int, int, int], _Run]  # a program's ids, and its run
 
 
 def interpret(module: Module, grid: Sequence[int], arguments: Sequence[Any]) -> None:
@@ -32,11 +36,11 @@ def interpret(module: Module, grid: Sequence[int], arguments: Sequence[Any]) -> 
     machine = Machine((*grid, 1, 1, 1)[:3])
     with np.errstate(all="ignore"):
         values = [machine.bind(parameter, argument) for parameter, argument in zip(parameters, arguments, strict=True)]
-        for z in range(machine.grid[2]):
-            for y in range(machine.grid[1]):
-                for x in range(machine.grid[0]):
-                    machine.program = (x, y, z)
-                    machine.call(module.kernel, values)
+        width, height, depth = machine.grid
+        programs = ((x, y, z) for z in range(depth) for y in range(height) for x in range(width))
+        waiting = machine.advance((program, machine.run(module.kernel, values)) for program in programs)
+        while waiting:
+            waiting = machine.advance(waiting)
 
 
 class Machine:
@@ -59,19 +63,35 @@ class Machine:
             argument = argument.address
         return np.array(argument, dtype_of(parameter.type))
 
+    def advance(self, programs: Iterable[_Started]) -> list[_Started]:
+        """Runs each program until it ends or waits, and gives those that wait."""
+        waiting = []
+        for self.program, run in programs:
+            if next(run) is None:
+                waiting.append((self.program, run))
+        return waiting
+
     def call(self, function: Function, arguments: Sequence[Array]) -> Sequence[Array]:
+        return next(results for results in self.run(function, arguments) if results is not None)
+
+    def run(self, function: Function, arguments: Sequence[Array]) -> _Run:
+        """Yields None whenever a poll finds what it found last time, and at last the function's results."""
         values = self._constants_of(function).copy()
         block = function.entry
         while True:
             values.update(zip(block.arguments, arguments, strict=False))
             op = block.first
             while op and op.next:
+                before = values.get(op.result) if is_poll(op) else None
                 self._execute(op, values)
+                if before is not None and before.tobytes() == values[op.result].tobytes():
+                    yield None
                 op = op.next
             end = block.terminator
             arguments = [values[operand] for operand in end.operands]
             if end.kind is ops.RETURN:
-                return arguments
+                yield arguments
+                return
             block = _successor(end, arguments)
 
     def _constants_of(self, function: Function) -> dict[Value, Array]:
