@@ -233,3 +233,14 @@ def clamped(x, limit):
 @pytest.mark.parametrize("target", ["cpu"], indirect=True)
 def test_a_long_chain_of_clamps(launch):
     assert "index 315 of `x`" in fault(launch, clamped, (1,), floats(315), 1000)[0]
+
+
+@tilewright.jit
+def stepping(x, step):
+    for k in range(tl.where(step < 0, 0, 8 // step)):  # loop
+        tl.store(x + k, 1.0)
+
+
+def test_a_quotient_that_counts_a_loop(launch):
+    launch(stepping, (1,), floats(7), 3)
+    assert fault(launch, stepping, (1,), floats(7), 0)[1] == "loop"

@@ -64,7 +64,7 @@ def _follow(division: Operation, is_zero: Value, order: list[Operation]) -> None
         if op is division:  # in a loop, of its own last result
             spoilt[op.result] = Builder.before(op).or_(is_zero, _spread(Builder.before(op), op, spoilt))
             continue
-        builder = Builder.before(op)
+        builder = Builder.before(_entry_of(op) if op.kind is ops.LOOP else op)
         builder.location = division.location
         if op.kind in MOVES:
             spoilt[op.result] = builder.value(op.kind, flags, op.result.type.with_element(I1), **op.attrs)
@@ -84,6 +84,13 @@ def _follow(division: Operation, is_zero: Value, order: list[Operation]) -> None
     for argument, beside in carried.items():
         for jump in argument.block.incoming:
             jump.set_operand(beside.index, _flag(jump.operands[argument.index], spoilt))
+
+
+def _entry_of(loop: Operation) -> Operation:
+    """The jump from a counted loop's preheader. Its header has no room for a check."""
+    counter = loop.operands[0]
+    assert isinstance(counter, Argument)
+    return next(jump for jump in counter.block.incoming if literal(jump.operands[counter.index]) == 0)
 
 
 def _may_be_discarded(quotient: Value) -> bool:

@@ -6,12 +6,13 @@ from tilewright.ir import ops
 from tilewright.ir.cfg import walk_ops
 from tilewright.ir.graph import Block, Function, Operation
 from tilewright.ir.loops import Loops
+from tilewright.ir.match import is_poll
 from tilewright.ir.values import Value
 
 
 def unsynchronized_stores(function: Function) -> list[Operation]:
     """The stores that neither follow a wait for other programs, such as the taking of a lock, nor are masked by one."""
-    observed = _computed_from([op.result for op in function.ops() if _is_poll(op)])
+    observed = _computed_from([op.result for op in function.ops() if is_poll(op)])
     decisions = (op for op in function.ops(ops.BRANCH, ops.SWITCH) if op.operands[0] in observed)
     pending = [successor for op in decisions for successor in op.successors]
     reached: set[Block] = set()
@@ -29,13 +30,7 @@ def spinning_polls(function: Function) -> list[Operation]:
     def may_spin(op: Operation) -> bool:
         return any(not loop.counted and op.block in loop.blocks for loop in loops)
 
-    return [op for op in walk_ops(function) if _is_poll(op) and may_spin(op)]
-
-
-def _is_poll(op: Operation) -> bool:
-    """Whether the operation lets a program see what others are doing."""
-    is_shared = op.kind in (ops.ATOMIC, ops.CAS) or (op.kind is ops.LOAD and op.attrs.get("volatile", False))
-    return is_shared and bool(op.result.uses)
+    return [op for op in walk_ops(function) if is_poll(op) and may_spin(op)]
 
 
 def _computed_from(values: list[Value]) -> set[Value]:
