@@ -1,6 +1,7 @@
 """The Hopper schedule, launched on the simulator."""
 
 import linecache
+import re
 
 import ml_dtypes
 import numpy as np
@@ -218,3 +219,36 @@ def test_the_next_left_operand_leaves_the_one_in_flight_alone():
     a, b, c = numbers((3, 64, 16)), numbers((3, 2, 16, 16), seed=1), numbers((64, 16), "f4")
     ptx_of(two_layers[(1,)](a, b, c, 3))
     np.testing.assert_array_equal(c, (np.fmod(a.astype("f4") @ b[:, 0], 4) @ b[:, 1]).sum(0))
+
+
+def fences_before_releases(ptx):
+    return len(
+        re.findall(r"fence\.proxy\.async(?:(?!mbarrier|st\.shared|bar\.sync).)*?mbarrier\.arrive\.shared", ptx, re.S)
+    )
+
+
+def test_a_slot_that_threads_have_read_is_fenced_before_the_copy_engine_gets_it_back():
+    """In both, the producer fences what it copies by hand."""
+    assert fences_before_releases(ptx_of(run_matmul((64, 32, 64), (64, 32, 32), "f2"))) == 1
+    assert fences_before_releases(ptx_of(run_matmul((64, 32, 64), (64, 32, 32), "f4", "ab"))) == 2
+
+
+@tw.jit
+def fp8_sums(a, b, c, rounds, FORM: tl.constexpr):
+    total = tl.zeros((64, 32), tl.float32)
+    for i in range(rounds):
+        left, right = tl.load(a + i * 4096 + places(64, 64)), tl.trans(tl.load(b + i * 2048 + places(32, 64)))
+        if FORM == "+=":
+            total += tl.dot(left, right)
+        else:
+            total = tl.dot(left, right, total, max_num_imprecise_acc=FORM)
+    tl.store(c + places(64, 32), total)
+
+
+@pytest.mark.parametrize(("form", "sums"), [(None, {"yes"}), ("+=", {"no", "yes"}), (64, {"no", "yes"}), (32, set())])
+def test_wgmma_holds_a_running_total_of_fp8_products_only_if_the_kernel_allows_it(form, sums):
+    a, b = numbers((3, 64, 64), ml_dtypes.float8_e4m3fn), numbers((3, 32, 64), ml_dtypes.float8_e4m3fn, 1)
+    c = numbers((64, 32), "f4")
+    ptx = ptx_of(fp8_sums[(1,)](a, b, c, 3, form))
+    np.testing.assert_array_equal(c, (a.astype("f4") @ b.astype("f4").transpose(0, 2, 1)).sum(0))
+    assert set(re.findall(r"wgmma\.mma_async.*right, (\w+)", ptx)) == sums  # "no" starts from zero

@@ -41,7 +41,8 @@ def dot(
     """`input @ other + acc`, at any size. Leading axes are batches.
 
     Halves and 8-bit floats accumulate in fp32, and integers in int32. On NVIDIA, fp32 operands are rounded to TF32
-    unless `input_precision` is "ieee" or "tf32x3".
+    unless `input_precision` is "ieee" or "tf32x3". Hopper's tensor cores keep fewer bits of a sum of fp8 products, and
+    of `acc` with it; `max_num_imprecise_acc` is the most products that they may add before fp32 takes over.
     """
     a, b = to_tensor(input), to_tensor(other)
     if not a.ndim == b.ndim >= 2 or a.shape[:-2] != b.shape[:-2] or a.shape[-1] != b.shape[-2]:
@@ -53,6 +54,8 @@ def dot(
     type = _accumulator_type(a.dtype, b.dtype, getattr(acc, "dtype", float32) if out_dtype is None else out_dtype)
     if acc is None:
         acc = zeros(shape, type)
+        if max_num_imprecise_acc is None:  # which still holds if a later `+` is merged into the dot
+            max_num_imprecise_acc = a.shape[-1]
     elif not isinstance(acc, tensor) or acc.shape != shape or acc.dtype != type:
         raise CompilationError(f"this product needs an accumulator of type {type}{list(shape)}, not {describe(acc)}")
     if input_precision is not None and allow_tf32 is not None:
@@ -61,7 +64,9 @@ def dot(
     named = input_precision or (usual if allow_tf32 is None else "tf32" if allow_tf32 else "ieee")
     precision = _PRECISIONS[one_of(str(named).lower(), tuple(_PRECISIONS), "input_precision")]
     operands = [reshape(x, -1, *x.shape[-2:]) if x.ndim > 3 else x for x in (a, b, acc)]
-    attrs = {"precision": precision} if a.dtype.is_fp32() else {}
+    attrs: dict[str, Any] = {"precision": precision} if a.dtype.is_fp32() else {}
+    if a.dtype.is_fp8() and max_num_imprecise_acc is not None:
+        attrs["short_sum"] = int(max_num_imprecise_acc)
     product = builder().value(ops.DOT, [x.handle for x in operands], operands[2].handle.type, **attrs)
     return reshape(tensor(product, type), shape)
 

@@ -15,7 +15,10 @@ from tilewright.ir.match import is_plain_load
 from tilewright.ir.values import Argument, Value
 from tilewright.targets.gpu import ops as gpu
 
-_COMPUTED = (*VIEWS, ops.ARANGE, ops.PROGRAM_ID, ops.NUM_PROGRAMS)
+
+def is_computed(op: Operation) -> bool:
+    """Whether it needs neither memory nor other threads, and so can be done again elsewhere."""
+    return op.kind.is_elementwise or op.kind in (*VIEWS, ops.ARANGE, ops.PROGRAM_ID, ops.NUM_PROGRAMS)
 
 
 def early_loads(loop: Loop, loops: Loops, aliases: Aliases) -> list[Operation]:
@@ -32,7 +35,7 @@ def early_loads(loop: Loop, loops: Loops, aliases: Aliases) -> list[Operation]:
     def is_early(source: Operation | Value) -> bool:
         if isinstance(source, Value):
             return source.block is loop.header
-        return source.kind.is_elementwise or source.kind in _COMPUTED or is_safe(source)
+        return is_computed(source) or is_safe(source)
 
     every_round = [block for block in loop.blocks if loops.dominators.dominates(block, loop.latch)]
     loads = [op for block in every_round for op in block.ops if is_safe(op) and op.result.type.shape]

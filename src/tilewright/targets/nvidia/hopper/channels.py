@@ -142,7 +142,10 @@ def _arrive(x: Expansion, barrier: Value, condition: Value) -> None:
 
 
 def _release(x: Expansion, op: Operation) -> None:
+    """An mbarrier alone doesn't keep the copy engine from overwriting what a thread's loads are still reading."""
     channel, slot, condition = op.operands
+    if op.attrs["fences"]:
+        fence_proxy(x)
     _arrive(x, _mbarrier(x, channel, slot, _EMPTY), x.b.and_(_is_first_lane(x), condition))
 
 

@@ -21,7 +21,7 @@ from tilewright.ir.graph import Function, Operation
 from tilewright.ir.loops import Loops
 from tilewright.ir.match import made_by
 from tilewright.ir.types import F32, I1, I32
-from tilewright.ir.values import Constant, Value
+from tilewright.ir.values import Constant, Value, literal
 from tilewright.targets.gpu import ops as gpu
 from tilewright.targets.gpu.dots import DotPlan, instruction_for, named_bits, place, source_of
 from tilewright.targets.gpu.lookahead import dot_fed_by
@@ -45,11 +45,23 @@ class _Source(NamedTuple):
 
 
 def suits_wgmma(dot: Operation, schedule: HopperSchedule) -> bool:
-    """tf32x3 splits its operands in registers, where `wgmma` cannot have the right one."""
-    shape = dot.result.type.shape
-    if dot.attrs.get("precision") == "tf32x3" and dot.operands[0].type.element is F32:
+    """Not tf32x3, which splits both operands in registers; nor fp8 that wants exact sums within the tile."""
+    shape, left = dot.result.type.shape, dot.operands[0].type
+    if dot.attrs.get("precision") == "tf32x3" and left.element is F32:
+        return False
+    if dot.attrs.get("short_sum", left.shape[-1]) < left.shape[-1]:
         return False
     return len(shape) == 2 and shape[0] >= ROWS and instruction_for(dot, schedule.machine) is not None
+
+
+def split_short_sums(kernel: Function, schedule: HopperSchedule) -> None:
+    """With fp8 operands `wgmma` drops low bits of its accumulator too, so a total that must keep them is added after."""
+    for dot in kernel.ops(ops.DOT):
+        left, right, total = dot.operands
+        if "short_sum" in dot.attrs and literal(total) != 0 and suits_wgmma(dot, schedule):
+            b = Builder.before(dot)
+            product = b.value(ops.DOT, (left, right, Constant(total.type, 0.0)), total.type, **dot.attrs)
+            dot.replace_with(b.add(total, product))
 
 
 def form_multiplies(kernel: Function, schedule: HopperSchedule) -> None:

@@ -23,7 +23,8 @@ SET_REGISTERS = OpKind("hopper.set_registers", 0, 0, rules.anything, attrs=("cou
 # A channel, then for each of its rings the buffer and a box. Fills the next slot once it is empty.
 FETCH = OpKind("hopper.fetch", None, 0, rules.anything, attrs=("inner",))
 ACQUIRE = OpKind("hopper.acquire", 1, 1, rules.anything)  # a channel; gives its next slot once that is full
-RELEASE = OpKind("hopper.release", 3, 0, rules.anything)  # channel, slot, condition
+# channel, slot, condition. It `fences` if threads have read the slot themselves, and not only through `wgmma`.
+RELEASE = OpKind("hopper.release", 3, 0, rules.anything, attrs=("fences",))
 SEND = OpKind("hopper.send", None, 0, rules.anything, attrs=("inner",))  # a buffer, its slot, and a box to store it in
 
 # A box is: whether the copy engine may be used, a tensor map, three coordinates; and for when not, pointers and a mask.

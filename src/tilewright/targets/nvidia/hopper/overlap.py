@@ -197,4 +197,4 @@ def _release(loan: _Loan) -> None:
     while last and last.kind is gpu.SHARED_LOAD and anchor and anchor.kind in (*VIEWS, gpu.SHARED_LOAD, ops.DOT):
         anchor = anchor.next
     assert anchor is not None
-    Builder.before(anchor).op(hopper.RELEASE, loan[:3])
+    Builder.before(anchor).op(hopper.RELEASE, loan[:3], fences=any(user.kind is gpu.SHARED_LOAD for user in users))

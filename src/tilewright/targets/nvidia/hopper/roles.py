@@ -13,7 +13,6 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from tilewright.analysis.aliasing import NOWHERE, Aliases, Regions
-from tilewright.analysis.index_bits import VIEWS
 from tilewright.ir import ops
 from tilewright.ir.builder import Builder
 from tilewright.ir.cfg import reverse_post_order
@@ -23,14 +22,13 @@ from tilewright.ir.match import is_plain_load, is_removable
 from tilewright.ir.types import I32
 from tilewright.ir.values import Argument, Value
 from tilewright.passes.dead_code import dead_code
-from tilewright.targets.gpu.lookahead import changed_by
+from tilewright.targets.gpu.lookahead import changed_by, is_computed
 from tilewright.targets.nvidia.architectures import MAX_THREADS, REGISTER_FILE, WARP_SIZE
 from tilewright.targets.nvidia.hopper import ops as hopper
 
 WARPGROUP = 4  # warps
 MOST_CONSUMERS = MAX_THREADS // WARP_SIZE // 2
 _PRODUCER_REGISTERS = 40
-_COMPUTED = (*VIEWS, ops.ARANGE, ops.PROGRAM_ID, ops.NUM_PROGRAMS)
 
 
 class Budget(NamedTuple):
@@ -82,7 +80,7 @@ def can_run_ahead(load: Operation, aliases: Aliases) -> bool:
             pending += value.passed
         elif source := value.op:
             is_steady = is_plain_load(source) and not (earlier | stored) & aliases.regions(source.operands[0])
-            if not (source.kind.is_elementwise or source.kind in _COMPUTED or (is_steady and not value.type.shape)):
+            if not (is_computed(source) or (is_steady and not value.type.shape)):
                 return False
             pending += source.operands
         elif value.block:

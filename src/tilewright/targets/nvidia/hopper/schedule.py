@@ -16,7 +16,7 @@ from tilewright.targets.nvidia.architectures import WARP_SIZE
 from tilewright.targets.nvidia.hopper import ops as hopper
 from tilewright.targets.nvidia.hopper import wgmma
 from tilewright.targets.nvidia.hopper.channels import Channels
-from tilewright.targets.nvidia.hopper.multiplies import form_multiplies, plan_multiply
+from tilewright.targets.nvidia.hopper.multiplies import form_multiplies, plan_multiply, split_short_sums
 from tilewright.targets.nvidia.hopper.overlap import overlap_multiplies
 from tilewright.targets.nvidia.hopper.roles import MOST_CONSUMERS, WARPGROUP, Budget
 from tilewright.targets.nvidia.hopper.tensor_copies import Copy, choose_copies, tensor_copies
@@ -34,6 +34,7 @@ class HopperSchedule(Schedule):
     def arrange(self) -> None:
         runner, module, kernel = self.runner, self.module, self.module.kernel
         self.legalize()
+        runner.step("split_short_sums", module, lambda: split_short_sums(kernel, self))
         chosen: dict[Operation, Copy] = {}
         if TENSOR_COPIES not in runner.options.disabled_passes and runner.options.num_warps <= MOST_CONSUMERS:
             runner.step("choose_tensor_copies", module, lambda: chosen.update(choose_copies(kernel, self)))
