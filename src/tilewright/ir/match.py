@@ -7,6 +7,7 @@ from tilewright.ir.graph import Operation
 from tilewright.ir.kinds import Effect, OpKind
 from tilewright.ir.values import Constant, Value, literal
 
+MASK_POSITIONS = {ops.LOAD: 1, ops.STORE: 2, ops.ATOMIC: 2, ops.CAS: 3}
 # Their authors call them pure, but they may still rely on the condition that guards them.
 _FOREIGN = (ops.INLINE_ASM, ops.ASM, ops.EXTERN)
 _NONE, _READ = Effect.NONE, Effect.READ  # an enum's members are slow to look up, and every pass asks about every op
@@ -37,6 +38,10 @@ def negated(condition: Value) -> Value | None:
     """The boolean of which `condition` is the opposite."""
     op = made_by(condition, ops.XOR)
     return op.all_operands[0] if op and literal(op.all_operands[1]) == 1 else None
+
+
+def mask_of(access: Operation) -> Value:
+    return access.operands[MASK_POSITIONS[access.kind]]
 
 
 def is_pure(op: Operation) -> bool:

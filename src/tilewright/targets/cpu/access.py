@@ -7,13 +7,14 @@ from typing import NamedTuple
 from tilewright.analysis.addresses import Bound, Level
 from tilewright.ir import ops
 from tilewright.ir.graph import Operation
+from tilewright.ir.match import mask_of
 from tilewright.ir.types import I1, I64
 from tilewright.ir.values import Constant, Value, literal
 from tilewright.targets.cpu import memory
 from tilewright.targets.cpu.frame import Frame
 from tilewright.targets.cpu.scoped import boolean, position_value
 from tilewright.targets.cpu.sink import Chunk
-from tilewright.targets.cpu.steps import mask_of, vector_axis
+from tilewright.targets.cpu.steps import vector_axis
 from tilewright.targets.cpu.survey import evaluate_polynomial, follow
 
 STREAM_ALIGNMENT = 16

@@ -85,6 +85,9 @@ class Evaluator:
         twin.known = dict(self.known)
         return twin
 
+    def reads(self, tile: Value) -> bool:
+        return tile in self._reads
+
     def spread(self, chunk: Value) -> Value:
         return self.b.spread(chunk, self.width)
 

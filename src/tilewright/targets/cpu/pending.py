@@ -11,7 +11,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from tilewright.analysis.addresses import Addresses
 from tilewright.ir import ops
 from tilewright.ir.graph import Block, Function, Operation
 from tilewright.ir.kinds import Effect, OpKind
@@ -19,9 +18,9 @@ from tilewright.ir.types import I1, I64, U8, U64, PointerType, integer_type, vec
 from tilewright.ir.values import Constant, Value
 from tilewright.targets.cpu.combiner import neutral_element
 from tilewright.targets.cpu.evaluate import Evaluator
+from tilewright.targets.cpu.extents import extent_of, has_extent
 from tilewright.targets.cpu.frame import Frame
 from tilewright.targets.cpu.ops import WIDE_CAS
-from tilewright.targets.cpu.overlap import extent_of, has_extent
 from tilewright.targets.cpu.reach import Reach
 from tilewright.targets.cpu.scoped import ScopedBuilder, position_value
 
@@ -54,11 +53,11 @@ def plan_pending(frame: Frame, kernel: Function) -> Pending | None:
     kinds = {(op.attrs["op"], op.result.type.element) for op in ordered} if can_wait else set()
     if len(kinds) != 1 or ordered[0].attrs["op"] not in UPDATES or not frame.unit.has_wide_cas:
         return None
-    later = _accesses_after(ordered, frame.plan.addresses)
+    later = _accesses_after(ordered)
     return None if later is None else Pending(frame, ordered[0], later)
 
 
-def _accesses_after(atomics: Sequence[Operation], addresses: Addresses) -> set[Operation] | None:
+def _accesses_after(atomics: Sequence[Operation]) -> set[Operation] | None:
     """The loads and stores that may follow an atomic within a program; None if one of them has no extent."""
     later: set[Operation] = set()
     seen: set[Block] = set()
@@ -71,7 +70,7 @@ def _accesses_after(atomics: Sequence[Operation], addresses: Addresses) -> set[O
             starts += [block.first for block in op.successors if block not in seen]
             seen.update(op.successors)
             op = op.next
-    return later if all(has_extent(access, addresses) for access in later) else None
+    return later if all(map(has_extent, later)) else None
 
 
 class Pending:

@@ -25,8 +25,9 @@ from tilewright.ir.kinds import Effect
 from tilewright.ir.values import Argument, Constant, Value, literal
 from tilewright.targets.cpu.cones import Cone, ConeFinder
 from tilewright.targets.cpu.costs import Costs, assign_prefetches, find_demands
+from tilewright.targets.cpu.extents import has_extent
 from tilewright.targets.cpu.ops import EXTENT, PACK, TRIMMED_DOT
-from tilewright.targets.cpu.overlap import has_extent, is_in_place, root_of
+from tilewright.targets.cpu.overlap import is_in_place, root_of
 from tilewright.targets.cpu.steps import Nest, Plan, Single, Step, squeeze, vector_axis
 from tilewright.targets.cpu.transpose import is_transposition
 
@@ -320,7 +321,7 @@ class _BlockPlanner:
         if any(root_of(load.operands[0]) is root_of(pointer) for load in loads):
             return False  # the check would most likely fail, and two nests are quicker than staging
         stride = self.addresses.stride(pointer, vector_axis(pointer.type))
-        if not stride or stride.step.constant != 1 or not all(has_extent(op, self.addresses) for op in [store, *loads]):
+        if not stride or stride.step.constant != 1 or not all(map(has_extent, [store, *loads])):
             return False
         cone = self._address_cone(store)
         from_this_nest = any(self.open and self.homes[value] is self.open for value in cone.kept)

@@ -12,13 +12,14 @@ from typing import NamedTuple
 
 from tilewright.ir import ops
 from tilewright.ir.graph import Operation
+from tilewright.ir.match import mask_of
 from tilewright.ir.types import I32, I64, U8, PointerType
 from tilewright.ir.values import Constant, Value
 from tilewright.targets.cpu.costs import power_of_two_in
 from tilewright.targets.cpu.evaluate import Evaluator, index_in
 from tilewright.targets.cpu.frame import Frame
 from tilewright.targets.cpu.scoped import Position, ScopedBuilder, position_value
-from tilewright.targets.cpu.steps import Nest, long_axes, mask_of, squeeze
+from tilewright.targets.cpu.steps import Nest, long_axes, squeeze
 from tilewright.targets.cpu.survey import Surveyor, evaluate_polynomial
 from tilewright.targets.cpu.unit import CACHE_LINE
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tilewright.ir.types import I64, integer_range
 from tilewright.ir.values import Value
-from tilewright.targets.cpu.overlap import Extent
+from tilewright.targets.cpu.extents import Extent
 from tilewright.targets.cpu.scoped import ScopedBuilder, position_value
 
 REACH_BYTES = 16

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from tilewright.analysis.addresses import Condition, NoWrap
 from tilewright.ir.values import Value, literal
 from tilewright.targets.cpu.access import Access, Run
 from tilewright.targets.cpu.scoped import position_value
 from tilewright.targets.cpu.sink import Chunk
-from tilewright.targets.cpu.survey import Surveyor
+from tilewright.targets.cpu.survey import Surveyor, can_expire
 
 
 class Findings(NamedTuple):
@@ -25,18 +24,13 @@ class Findings(NamedTuple):
         return literal(self.full_start) == 0 and literal(self.full_end) == length
 
 
-def _can_expire(conditions: Iterable[Condition]) -> bool:
-    """The check for wraparound covers a whole row."""
-    return not all(isinstance(condition, NoWrap) for condition in conditions)
-
-
 class RowSurvey:
     def __init__(self, strided: Sequence[Access], masked: Sequence[Access], length: int) -> None:
         self._strided = strided
         self._masks = list({access.mask: access for access in masked}.values())
         self._length = length
-        self._expiring = [access for access in strided if _can_expire(access.conditions)]
-        self.can_expire = bool(self._expiring) or any(_can_expire(access.bounds.conditions) for access in masked)
+        self._expiring = [access for access in strided if can_expire(access.conditions)]
+        self.can_expire = bool(self._expiring) or any(can_expire(access.bounds.conditions) for access in masked)
 
     def find(self, here: Chunk, earlier: Findings | None = None) -> Findings:
         """`here` is one lane wide."""
@@ -46,7 +40,7 @@ class RowSurvey:
             runs[access] = Run(access.origin(here), surveyor.holds_until(access.conditions, here.index(access.pointer)))
         mask_ends = {a: surveyor.holds_until(a.bounds.conditions, here.index(a.mask)) for a in self._masks}
         expiries = [end for access in self._expiring if (end := runs[access].end)]
-        expiries += [end for access, end in mask_ends.items() if _can_expire(access.bounds.conditions)]
+        expiries += [end for access, end in mask_ends.items() if can_expire(access.bounds.conditions)]
         limits = [*(run.end for run in runs.values() if run.end), *mask_ends.values()]
         full = surveyor.true_span([(access.bounds, here.index(access.mask)) for access in self._masks], limits)
         return Findings(full.start, full.end, b.least([*expiries, position_value(self._length)]), runs)

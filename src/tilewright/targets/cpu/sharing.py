@@ -15,8 +15,8 @@ from tilewright.ir.graph import Function, Operation
 from tilewright.ir.loops import Loops
 from tilewright.ir.match import is_movable
 from tilewright.ir.values import Constant, Value
+from tilewright.targets.cpu.extents import has_extent
 from tilewright.targets.cpu.ops import PACK, TRIMMED_DOT
-from tilewright.targets.cpu.overlap import has_extent
 from tilewright.targets.cpu.scratch import bytes_of
 from tilewright.targets.cpu.steps import Nest, Plan, Shared, Single, Step
 
@@ -32,7 +32,7 @@ def find_shared_operands(function: Function, plan: Plan) -> list[Shared]:
     dots, stores = list(function.ops(TRIMMED_DOT)), list(function.ops(ops.STORE))
     if not dots or plan.may_synchronise:
         return []
-    if len(stores) > _MOST_STORES or not all(has_extent(store, plan.addresses) for store in stores):
+    if len(stores) > _MOST_STORES or not all(map(has_extent, stores)):
         return []
     loops, fixed = Loops(function), _fixed_scalars(function)
     readers = Counter(tile for steps in plan.steps.values() for step in steps for tile in step.reads)
@@ -44,7 +44,7 @@ def find_shared_operands(function: Function, plan: Plan) -> list[Shared]:
                 uses = rows if tile is dot.op.operands[1] else columns
                 is_worthwhile = tile is not dot.op.operands[2] and uses >= _LEAST_USES and bytes_of(tile) in _TILE_BYTES
                 makers = _makers(tile, steps, readers) if is_worthwhile and readers[tile] == 1 else None
-                if makers and (key := _key(tile, makers[0], plan, fixed)) is not None:
+                if makers and (key := _key(tile, makers[0], fixed)) is not None:
                     found.append(Shared(tile, makers[0], makers[1], key))
     return found[:_MOST_SHARED]
 
@@ -72,7 +72,7 @@ def _makers(tile: Value, steps: list[Step], readers: Counter[Value]) -> tuple[Ne
     return (nest, transposition) if nest.loads and all(sink.kind is PACK for sink in nest.sinks) else None
 
 
-def _key(tile: Value, nest: Nest, plan: Plan, fixed: set[Value]) -> list[Value] | None:
+def _key(tile: Value, nest: Nest, fixed: set[Value]) -> list[Value] | None:
     key, seen, pending = [], {tile}, [tile]
     while pending:
         value = pending.pop()
@@ -80,7 +80,7 @@ def _key(tile: Value, nest: Nest, plan: Plan, fixed: set[Value]) -> list[Value] 
             continue
         if not value.type.shape:
             key.append(value)
-        elif value.op and _is_determined(value.op, nest, plan):
+        elif value.op and _is_determined(value.op, nest):
             pending += [operand for operand in dict.fromkeys(value.op.operands) if operand not in seen]
             seen.update(value.op.operands)
         else:
@@ -88,7 +88,7 @@ def _key(tile: Value, nest: Nest, plan: Plan, fixed: set[Value]) -> list[Value] 
     return key if len(key) <= _LONGEST_KEY and not any(scalar.type.is_float for scalar in key) else None
 
 
-def _is_determined(op: Operation, nest: Nest, plan: Plan) -> bool:
+def _is_determined(op: Operation, nest: Nest) -> bool:
     if op.kind is ops.LOAD:
-        return op in nest.loads and has_extent(op, plan.addresses)
+        return op in nest.loads and has_extent(op)
     return op.kind.is_elementwise or op.kind in (ops.SPLAT, ops.ARANGE, ops.RESHAPE, PACK) or bool(view_of(op))

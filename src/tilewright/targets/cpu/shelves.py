@@ -15,8 +15,8 @@ from tilewright.ir.graph import Operation
 from tilewright.ir.types import I64, U16, U64
 from tilewright.ir.values import Value
 from tilewright.targets.cpu.evaluate import Evaluator
+from tilewright.targets.cpu.extents import extent_of
 from tilewright.targets.cpu.frame import Frame
-from tilewright.targets.cpu.overlap import extent_of
 from tilewright.targets.cpu.reach import REACH_BYTES, Reach
 from tilewright.targets.cpu.scoped import position_value
 from tilewright.targets.cpu.scratch import bytes_of

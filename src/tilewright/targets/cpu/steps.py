@@ -10,6 +10,7 @@ from typing import NamedTuple
 from tilewright.analysis.addresses import Addresses, Condition
 from tilewright.ir import ops
 from tilewright.ir.graph import Block, Operation
+from tilewright.ir.match import mask_of
 from tilewright.ir.types import Type
 from tilewright.ir.values import Value
 
@@ -85,10 +86,6 @@ def long_axes(type: Type) -> list[int]:
 def vector_axis(type: Type) -> int:
     """The last axis that is longer than one."""
     return max(long_axes(type), default=len(type.shape) - 1)
-
-
-def mask_of(access: Operation) -> Value:
-    return access.operands[1 if access.kind is ops.LOAD else -1]
 
 
 def conditions_of(access: Operation, addresses: Addresses) -> Iterator[Condition]:

@@ -27,6 +27,11 @@ class Span(NamedTuple):
     end: Value
 
 
+def can_expire(conditions: Iterable[Condition]) -> bool:
+    """The check for wraparound covers a whole row."""
+    return not all(isinstance(condition, NoWrap) for condition in conditions)
+
+
 def evaluate_polynomial(frame: Frame, polynomial: Polynomial) -> Value:
     b = frame.b
     products = (
