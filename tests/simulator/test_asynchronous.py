@@ -170,6 +170,22 @@ def test_tma_needs_a_fence_to_write_over_a_store():
     assert_each_marked_line_is_needed(kernel(body, "sm_90"), *arguments)
 
 
+@pytest.mark.parametrize("between", ["FENCE\nbar.sync 0;", "bar.sync 0;\n@%p0 FENCE"], ids=["reader", "issuer"])
+def test_tma_needs_a_fence_to_write_over_what_was_read(between):
+    body = f"""{load_box(0, 0, 256)}
+        ld.shared.b32 %r0, [%mine];
+        {between}
+        @%p0 mbarrier.arrive.expect_tx.shared.b64 _, [%shared+16000], 256;
+        @%p0 cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes
+            [%shared], [%a, {{0, 0}}], [%shared+16000];
+        second: mbarrier.try_wait.parity.shared.b64 %p1, [%shared+16000], 1; @!%p1 bra second;"""
+    source = zeros((8, 16), np.uint16)
+    arguments = [tensor_map(source, (16, 8)), 0], 1, 64, 16384, [source]
+    launch(kernel(body.replace("FENCE", "fence.proxy.async.shared::cta;"), "sm_90"), *arguments)
+    with pytest.raises(MissingFenceError, match=r"which was read at .*ld.shared"):
+        launch(kernel(body.replace("FENCE", "mov.u32 %r1, 0;"), "sm_90"), *arguments)
+
+
 @pytest.mark.parametrize(
     ("body", "error"),
     [

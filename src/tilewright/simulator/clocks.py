@@ -4,7 +4,8 @@ Every access takes the next *time* and belongs to an *agent*: a thread, or an as
 A *stamp* packs the two. A thread is ordered after a stamp when its clock for that agent has reached that time.
 
 A clock has planes. `GENERIC` is plain happens-before. The `FENCED` ones count only the paths that pass through a
-`fence.proxy.async` on their space, which TMA and `wgmma` need in order to see what stores and `cp.async` wrote.
+`fence.proxy.async` on their space, which TMA and `wgmma` need in order to see what stores and `cp.async` wrote,
+and before they overwrite shared memory that loads have read.
 """
 
 from collections.abc import Hashable
@@ -24,6 +25,7 @@ class Clocks:
     def __init__(self, threads: int, uses_async_proxy: bool) -> None:
         planes = 1 + len(FENCED) * uses_async_proxy
         self.threads = threads
+        self.uses_async_proxy = uses_async_proxy
         self.sites: list[Site | None] = [None]  # by time
         self.barriers = 0  # block-wide ones, so far
         self._seen = np.zeros((threads, planes, threads), np.int32)

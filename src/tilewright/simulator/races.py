@@ -114,6 +114,10 @@ class RaceDetector:
         self._clocks = clocks
         self._cell = segment.smallest_access
         self._shadow: Array | None = None
+        # The stamp of each cell's last plain read, which needs a fence before TMA may overwrite it, barrier or not.
+        self._readers: Array | None = None
+        if clocks.uses_async_proxy and segment.space == "shared":
+            self._readers = np.zeros(len(segment.bytes) // self._cell, np.int64)
         self._reads = _Log(clocks, "reads")
         self._strong_reads = _Log(clocks, "reads")
         self._strong_writes = _Log(clocks, "writes")
@@ -124,7 +128,10 @@ class RaceDetector:
             self._refine(access.size)
         stamps = self._stamp(access)
         if self._shadow is not None or self._segment.space == "shared":
-            self._check_read(access, _cells(offsets, access.size, self._cell))
+            cells = _cells(offsets, access.size, self._cell)
+            self._check_read(access, cells)
+            if self._readers is not None and not (access.proxy or access.strong):
+                self._readers[cells] = _per_cell(stamps, access.size, self._cell)
         log = self._strong_reads if access.strong else self._reads
         log.add(offsets, access.size, stamps, access.agents is not None)
 
@@ -142,7 +149,9 @@ class RaceDetector:
                 # Whatever comes after this write need only be checked against it.
                 self._require(access, "writes", cells, *log.meet(cells, cell, forget=True), log.verb)
         if access.proxy:
-            self._require_fence(access, "writes", cells, earlier)
+            self._require_fence(access, "writes", cells, earlier, "written")
+            if self._readers is not None:
+                self._require_fence(access, "writes", cells, self._readers.take(cells), "read")
         shadow[cells] = stamps
         displaced = shadow.take(cells) != stamps
         if np.count_nonzero(displaced):
@@ -180,6 +189,8 @@ class RaceDetector:
     def _refine(self, cell: int) -> None:
         if self._shadow is not None:
             self._shadow = self._shadow.repeat(self._cell // cell)
+        if self._readers is not None:
+            self._readers = self._readers.repeat(self._cell // cell)
         self._cell = self._segment.smallest_access = cell
 
     def _require_written(self, access: Access, cells: Array, writers: Array) -> None:
@@ -206,7 +217,7 @@ class RaceDetector:
         if self._strong_writes.in_use and not access.strong:
             self._require(access, "reads", cells, *self._strong_writes.meet(cells, self._cell), "writes")
         if access.proxy:
-            self._require_fence(access, "reads", cells, writers)
+            self._require_fence(access, "reads", cells, writers, "written")
 
     def _check_overwrite(self, access: Access, cells: Array, earlier: Array, values: Array) -> None:
         """Unordered writes are harmless when they write the same value, unless one is asynchronous."""
@@ -248,15 +259,15 @@ class RaceDetector:
                 where = self._describe(access, verb, cells, int(positions[culprit]))
                 raise self._conflict(where, int(stamps[culprit]), did)
 
-    def _require_fence(self, access: Access, verb: str, cells: Array, writers: Array) -> None:
-        unfenced = self._clocks.is_generic.take(writers & AGENT_MASK)
+    def _require_fence(self, access: Access, verb: str, cells: Array, stamps: Array, was: str) -> None:
+        unfenced = self._clocks.is_generic.take(stamps & AGENT_MASK)
         if np.count_nonzero(unfenced):
-            unfenced &= ~self._clocks.all_follow(access.threads, writers, FENCED[self._segment.space])
+            unfenced &= ~self._clocks.all_follow(access.threads, stamps, FENCED[self._segment.space])
         if np.count_nonzero(unfenced):
             position = int(unfenced.argmax())
-            other = self._clocks.sites[writers[position] >> AGENT_BITS]
+            other = self._clocks.sites[stamps[position] >> AGENT_BITS]
             raise MissingFenceError(
-                f"{self._describe(access, verb, cells, position)}, which was written at {other}, "
+                f"{self._describe(access, verb, cells, position)}, which was {was} at {other}, "
                 "with no fence.proxy.async ordered between the two"
             )
 
