@@ -142,3 +142,18 @@ def test_any_python_name_makes_an_entry():
     out = np.zeros(1, np.int32)
     größe[(1,)](out, 7)
     assert out[0] == 7
+
+
+@pytest.mark.parametrize(("size", "shuffles"), [(32, 6), (128, 5)])
+def test_every_thread_gets_the_same_sum_of_products(size, shuffles):
+    """ptxas may fuse a lane's own product into its first addition, so one lane's total must serve the warp."""
+
+    @tilewright.jit
+    def spread(x, y, out, SIZE: tl.constexpr):
+        i = tl.arange(0, SIZE)
+        tl.store(out + i, tl.sum(tl.load(x + i) * tl.load(y + i)))
+
+    x, y, out = np.random.default_rng(0).standard_normal((3, size), np.float32)
+    ptx = spread[(1,)](x, y, out, size).metadata.ptx
+    assert len(set(out)) == 1 and out[0] == pytest.approx(x @ y, abs=1e-5)
+    assert ptx.count("shfl.sync") == shuffles

@@ -11,6 +11,7 @@ from tilewright.ir import ops
 from tilewright.ir.clone import inline
 from tilewright.ir.graph import Operation
 from tilewright.ir.kinds import OpKind
+from tilewright.ir.match import made_by
 from tilewright.ir.types import I1
 from tilewright.ir.values import Constant, Value
 from tilewright.targets.gpu.assignment import kept_bits
@@ -29,7 +30,12 @@ class _Combining:
     def __init__(self, x: Expansion, op: Operation) -> None:
         self.x, self.op, self.layout = x, op, x.plan.work[op]
         self.simple = single_operation(op.attrs["combine"])
+        self.axis = axis_bits(op.operands[0].type.shape, op.attrs["axis"])
         self._known: dict[tuple[Row, Row], Row] = {}
+
+    def lanes_along_axis(self, layout: Layout) -> list[int]:
+        """The bits of a lane's number."""
+        return [1 << k for k, bit in enumerate(layout.threads[: self.x.machine.lane_bits]) if bit in self.axis]
 
     def operands(self) -> Rows:
         columns = [self.x.scalars(operand, self.layout.threads, self.layout.indices) for operand in self.op.operands]
@@ -61,19 +67,36 @@ class _Combining:
 
 def _reduce(x: Expansion, op: Operation) -> None:
     c = _Combining(x, op)
-    rows = _within_warp(c, c.operands(), c.layout)
-    if plan := x.staging.exchanges.get(op):
-        rows = _within_warp(c, c.exchanged(rows, plan), plan.reader.layout)
+    rows, layout = _within_threads(c, c.operands(), c.layout), c.layout
+    plan = x.staging.exchanges.get(op)
+    lanes_agree = c.simple is not None and (plan is not None or not _may_fuse(c.simple, rows))
+    if plan:
+        layout = plan.reader.layout
+        rows = _within_threads(c, c.exchanged(_within_warps(c, rows, c.layout), plan), layout)
+    rows = _within_warps(c, rows, layout)
+    # Lanes that combine in different orders may round differently, but the copies of an element must be equal.
+    if not lanes_agree and (lanes := c.lanes_along_axis(layout)):
+        first = x.b.and_(x.thread, (1 << x.machine.lane_bits) - 1 - sum(lanes))
+        rows = {index: c.from_lane(row, first) for index, row in rows.items()}
     kept = kept_bits(op)
     c.define({apply(kept, index): row for index, row in rows.items()})
 
 
-def _within_warp(c: _Combining, rows: Rows, layout: Layout) -> Rows:
-    x, axis = c.x, axis_bits(c.op.operands[0].type.shape, c.op.attrs["axis"])
+def _may_fuse(combine: Operation, rows: Rows) -> bool:
+    """Whether a lane might add its own term as an unrounded product, while its partner gets that term rounded."""
+    is_float_sum = combine.kind is ops.ADD and combine.result.type.is_float
+    return is_float_sum and not all(made_by(value, ops.ADD, ops.LOAD) for (value,) in rows.values())
+
+
+def _within_threads(c: _Combining, rows: Rows, layout: Layout) -> Rows:
     for bit in layout.registers:
-        if bit in axis:
+        if bit in c.axis:
             rows = {index: c.combine(row, rows[index | bit]) for index, row in rows.items() if not index & bit}
-    lanes = [1 << position for position, bit in enumerate(layout.threads[: x.machine.lane_bits]) if bit in axis]
+    return rows
+
+
+def _within_warps(c: _Combining, rows: Rows, layout: Layout) -> Rows:
+    x, lanes = c.x, c.lanes_along_axis(layout)
     if c.simple and len(lanes) == x.machine.lane_bits:
         totals = {
             i: total for i, (value,) in rows.items() if (total := x.machine.reduce_warp(x.b, c.simple.kind, value))
@@ -83,10 +106,6 @@ def _within_warp(c: _Combining, rows: Rows, layout: Layout) -> Rows:
     for lane in lanes:
         swap = functools.partial(x.machine.shuffle_xor, x.b, lanes=lane)
         rows = {index: c.combine(row, c.moved(row, swap)) for index, row in rows.items()}
-    if lanes and not c.simple:
-        # The lanes combined in different orders, and may have rounded differently. Copies of an element must be equal.
-        first = x.b.and_(x.thread, (1 << x.machine.lane_bits) - 1 - sum(lanes))
-        rows = {index: c.from_lane(row, first) for index, row in rows.items()}
     return rows
 
 
