@@ -290,7 +290,7 @@ def test_misplaced_arrays_and_old_cards_are_named(plug, kernel):
 
 @pytest.mark.parametrize(
     ("setup", "message"),
-    [("pass", "(libcuda) was not found"), ("sys.modules['cuda'] = None", "pip install 'tilewright[cuda]'")],
+    [("pass", "(libcuda) was not found"), ("sys.modules['cuda'] = None", "pip install cuda-bindings")],
 )
 def test_what_is_missing_is_named(setup, message):
     code = f"import sys; {setup}; from tilewright.runtime.cuda.driver import CudaDriver; CudaDriver(0)"

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tilewright.errors import CompilationError
 
-INSTALL_HINT = "pip install 'tilewright[cuda]'"
+INSTALL_HINT = "pip install cuda-bindings nvidia-cuda-nvcc nvidia-cuda-nvdisasm nvidia-nvvm"
 _WHEEL_FOLDERS = ("nvidia/cu13", "nvidia/cuda_nvcc")
 
 
