@@ -41,7 +41,7 @@ class Layer(KernelInterface[T]):
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
         # Libraries replace `run` to watch launches, and then it must not be bypassed.
         if self.run == self._own_run and grid is not None:
-            return MethodType(self._launch, grid)
+            return self._bind(grid)
         return functools.partial(self.run, grid=grid, warmup=False)
 
     def run(self, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> Any:
@@ -65,7 +65,7 @@ class Layer(KernelInterface[T]):
 
     def _state(self) -> dict[str, Any]:
         """The attributes that a copy needs."""
-        derived = ("_own_run", "_launch", "_launcher", "base_fn")
+        derived = ("_own_run", "_launch", "_bind", "_launcher", "base_fn")
         return {name: value for name, value in vars(self).items() if name not in derived}
 
     def _revive(self, state: dict[str, Any]) -> None:
@@ -75,6 +75,7 @@ class Layer(KernelInterface[T]):
     def _start(self) -> None:
         self._own_run = MethodType(_RUN, self)
         self._launch: Callable[..., Any] = self._launch_in_python
+        self._bind: Callable[[Any], Callable[..., Any]] = functools.partial(MethodType, self._launch)
 
     def _launch_in_python(self, grid: Any, /, *args: Any, **kwargs: Any) -> Any:
         return _hidden_from_dynamo()(self, grid, args, kwargs)
@@ -94,7 +95,7 @@ class Layer(KernelInterface[T]):
         if not (launcher and route.keyed <= launcher.keyed and facts <= launcher.facts):
             keyed, facts = (route.keyed | launcher.keyed, facts | launcher.facts) if launcher else (route.keyed, facts)
             launcher = Launcher(function.params, keyed, facts, self._launch_in_python, function.location)
-            self._launcher, self._launch = launcher, launcher.launch
+            self._launcher, self._launch, self._bind = launcher, launcher.launch, launcher.bind
         return launcher
 
 

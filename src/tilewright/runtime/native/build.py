@@ -15,8 +15,6 @@ from tilewright.runtime.native.loader import Library
 from tilewright.targets.base import Build
 from tilewright.targets.llvm.machine import host_processor, parse, target_machine
 
-# LLVM's quick instruction selector takes a sixth of the time, and this code spends its own time in calls.
-_LEVEL = 0
 _libraries: dict[str, Library] = {}  # kept until the process ends, as threads and functions point into them
 
 
@@ -26,19 +24,24 @@ def fill(files: Iterable[Path], constants: Mapping[str, object]) -> str:
     return string.Template("\n".join(file.read_text("ascii") for file in files)).substitute({**common, **constants})
 
 
-def native_library(text: str, exports: Iterable[str], imports: Mapping[str, int] | None = None) -> Library:
-    """The loaded code. Its other undefined symbols are CPython's and the C library's."""
+def native_library(
+    text: str, exports: Iterable[str], imports: Mapping[str, int] | None = None, level: int = 0
+) -> Library:
+    """The loaded code. Its other undefined symbols are CPython's and the C library's.
+
+    LLVM's level 0 compiles in a quarter of the time, which suits code that spends its own time in calls.
+    """
     with compiler_lock:
         if text not in _libraries:
-            key = cache.digest(text, llvmlite.__version__, *host_processor())
-            build = cache.load(key) or cache.save(key, Build(_compile(text), {}))
+            key = cache.digest(text, str(level), llvmlite.__version__, *host_processor())
+            build = cache.load(key) or cache.save(key, Build(_compile(text, level), {}))
             _libraries[text] = Library(build.binary, exports, imports or {})
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(_libraries[text]))  # even through the interpreter's shutdown
         return _libraries[text]
 
 
-def _compile(text: str) -> bytes:
-    machine = target_machine(host_processor(), _LEVEL)
+def _compile(text: str, level: int) -> bytes:
+    machine = target_machine(host_processor(), level)
     module = parse(text)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     return bytes(machine.emit_object(module))

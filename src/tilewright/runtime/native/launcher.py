@@ -11,6 +11,7 @@ import enum
 import functools
 import itertools
 import struct
+import sys
 import types as python_types
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from ctypes import c_char_p, c_int, c_void_p, py_object
@@ -54,7 +55,9 @@ _CONSTANTS = {
     "tables_general": 6,
     "tables_pack_grid": 7,
 }
-_FASTCALL_WITH_KEYWORDS = 0x80 | 0x2
+_FASTCALL_WITH_KEYWORDS, _ONE_ARGUMENT = 0x80 | 0x2, 0x8
+# Where a dictionary counts its changes (PEP 509), in the versions of CPython that keep that count for all of them.
+_VERSION_OFFSET = object.__basicsize__ + 8 if sys.version_info < (3, 13) else None
 _STORAGE_METHODS = ("untyped_storage", "data_ptr", "nbytes")
 _DESCRIPTOR_FIELDS = ("base", "shape", "strides", "block_shape", "padding")
 _TENSORS = (("torch", "Tensor"), ("torch.nn.parameter", "Parameter"))  # a subclass may mean something else
@@ -82,6 +85,8 @@ class _Plan(NamedTuple):
 
 class Launcher:
     """`launch(grid, *arguments, **keywords)` is native. It hands the call to `general` when it has no plan.
+
+    `bind(grid)` gives `launch` with its first argument in place.
 
     Its keys hold the values of constexprs and of the arguments in `keyed`, and these `facts` of the other arguments.
     """
@@ -112,6 +117,7 @@ class Launcher:
         )
         held = tables, self._plans, roles, self._params, names, flags, general, pack_grid, _readers
         self.launch, self._key = (_new_function(_method(name), held, "tilewright") for name in ("launch", "key"))
+        self.bind = _new_function(_method("bind"), self.launch, "tilewright")
 
     def remember(
         self, route: Route, kernel: CompiledKernel, named: dict[str, Any], values: Sequence[Array | int | float]
@@ -170,11 +176,10 @@ class Launcher:
         if (known := plans.get(key)) and known.later and all(map(Watch.holds, known.watches)):
             return known.later
         template = named | dict.fromkeys([*itertools.islice(self._params, len(args)), *keywords])
-        words = [(int(kind), *(None if part is MISSING else id(part) for part in parts)) for kind, *parts in watches]
-        table = (c_void_p * (4 * len(words)))(*itertools.chain(*words))
+        table = ctypes.create_string_buffer(b"".join(map(_pack_watch, watches)))
         in_key = [_in_key(value) for value in _entries((*args, *keywords.values()))]
         later: dict[bytes, _Plan] = {}
-        fields = struct.pack("q2P", len(words), ctypes.addressof(table), id(template)) + fields
+        fields = struct.pack("q2P", len(watches), ctypes.addressof(table), id(template)) + fields
         plans[key] = _Plan(fields + struct.pack("P", id(later)), watches, later, (table, template, in_key, *held))
         self._plans_made += 1
         return later
@@ -209,10 +214,21 @@ def launcher_text() -> str:
 
 @functools.cache
 def _method(name: str) -> int:
-    library = native_library(launcher_text(), ("launch", "key"), {"NumPyArray_Type": id(np.ndarray)})
-    method = _Method(name.encode(), library[name], _FASTCALL_WITH_KEYWORDS, None)
+    if name == "bind":  # as `MethodType(self, argument)`, in half of the time
+        method = _Method(b"bind", ctypes.cast(ctypes.pythonapi.PyMethod_New, c_void_p), _ONE_ARGUMENT, None)
+    else:
+        library = native_library(launcher_text(), ("launch", "key"), {"NumPyArray_Type": id(np.ndarray)}, level=1)
+        method = _Method(name.encode(), library[name], _FASTCALL_WITH_KEYWORDS, None)
     ctypes.pythonapi.Py_IncRef(py_object(method))  # functions point at it until the process ends
     return ctypes.addressof(method)
+
+
+def _pack_watch(watch: Watch) -> bytes:
+    """`%Watch` of watches.ll."""
+    kind, *parts = watch
+    is_in_dictionary = kind in (Kind.ITEM, Kind.DICTIONARY, Kind.ASSIGNMENT)
+    version_at = id(watch.holder) + _VERSION_OFFSET if is_in_dictionary and _VERSION_OFFSET else 0
+    return struct.pack("P2q3P", version_at, -1, kind, *(0 if part is MISSING else id(part) for part in parts))
 
 
 def _addresses(objects: Collection[Any]) -> ctypes.Array[c_void_p]:

@@ -1,7 +1,7 @@
 ; Tells whether all that a plan depends on is as it was. language/watches.py describes the kinds of watch.
 
-; kind, holder, key, value (null if there was none)
-%Watch = type { i64, ptr, ptr, ptr }
+; where the holder's version is (or null), its version when the watch last held, kind, holder, key, value (or null)
+%Watch = type { ptr, i64, i64, ptr, ptr, ptr }
 ; CPython's PyListObject: header, length, items. A tuple has its length in the same place.
 %List = type { [$object_bytes x i8], i64, ptr }
 
@@ -13,18 +13,43 @@ define internal i1 @watches_hold(ptr %watches, i64 %count) {
 entry:
   br label %each
 each:
-  %index = phi i64 [ 0, %entry ], [ %index.next, %compare ], [ %index.next, %dictionary ], [ %index.next, %list ]
+  %index = phi i64 [ 0, %entry ], [ %index.next, %unversioned ], [ %index.next, %versioned ], [ %index.next, %note ]
   %is_done = icmp eq i64 %index, %count
   br i1 %is_done, label %done, label %look
 look:
   %index.next = add i64 %index, 1
-  %kind.at = getelementptr %Watch, ptr %watches, i64 %index
+  %watch = getelementptr %Watch, ptr %watches, i64 %index
+  %version.at = load ptr, ptr %watch
+  %has_version = icmp ne ptr %version.at, null
+  br i1 %has_version, label %versioned, label %unversioned
+unversioned:
+  %holds = call i1 @holds(ptr %watch)
+  br i1 %holds, label %each, label %done
+versioned:
+  %version = load i64, ptr %version.at
+  %watch.version = getelementptr %Watch, ptr %watch, i32 0, i32 1
+  %old_version = load i64, ptr %watch.version
+  %is_untouched = icmp eq i64 %version, %old_version
+  br i1 %is_untouched, label %each, label %touched
+touched:
+  %still_holds = call i1 @holds(ptr %watch)
+  br i1 %still_holds, label %note, label %done
+note:
+  store i64 %version, ptr %watch.version
+  br label %each
+done:
+  ret i1 %is_done
+}
+
+define internal i1 @holds(ptr %watch) {
+entry:
+  %kind.at = getelementptr %Watch, ptr %watch, i32 0, i32 2
   %kind = load i64, ptr %kind.at
-  %holder.at = getelementptr %Watch, ptr %kind.at, i32 0, i32 1
+  %holder.at = getelementptr %Watch, ptr %watch, i32 0, i32 3
   %holder = load ptr, ptr %holder.at
-  %key.at = getelementptr %Watch, ptr %kind.at, i32 0, i32 2
+  %key.at = getelementptr %Watch, ptr %watch, i32 0, i32 4
   %key = load ptr, ptr %key.at
-  %expected.at = getelementptr %Watch, ptr %kind.at, i32 0, i32 3
+  %expected.at = getelementptr %Watch, ptr %watch, i32 0, i32 5
   %expected = load ptr, ptr %expected.at
   %is_item = icmp eq i64 %kind, $watch_item
   br i1 %is_item, label %item, label %other
@@ -49,19 +74,17 @@ attribute:
   br label %compare
 assignment:
   call i32 @PyDict_SetItem(ptr %holder, ptr %key, ptr %expected)  ; the key is there, so this cannot fail
-  br label %compare
+  ret i1 true
 compare:
-  %actual = phi ptr [ %in_dictionary, %item ], [ %in_cell, %cell ], [ %in_object, %attribute ], [ %expected, %assignment ]
+  %actual = phi ptr [ %in_dictionary, %item ], [ %in_cell, %cell ], [ %in_object, %attribute ]
   %is_same = icmp eq ptr %actual, %expected
-  br i1 %is_same, label %each, label %done
+  ret i1 %is_same
 dictionary:
   %has_pairs = call i1 @has_pairs(ptr %holder, ptr %expected)
-  br i1 %has_pairs, label %each, label %done
+  ret i1 %has_pairs
 list:
   %has_items = call i1 @has_items(ptr %holder, ptr %expected)
-  br i1 %has_items, label %each, label %done
-done:
-  ret i1 %is_done
+  ret i1 %has_items
 }
 
 ; Whether a dictionary holds just the objects of the tuple (key, value, key, ...).
