@@ -13,11 +13,11 @@ from tilewright.frontend import python_builtins
 from tilewright.frontend.merging import Join, Mismatch, Unusable, Variables
 from tilewright.frontend.operators import OPERATORS, connect
 from tilewright.language.constants import unwrap
-from tilewright.language.dependencies import MISSING
 from tilewright.language.diagnostics import static_assert
 from tilewright.language.function import KernelFunction
 from tilewright.language.shapes import item
 from tilewright.language.tensors import describe, known, static, tensor, to_tensor, truth
+from tilewright.language.watches import MISSING
 
 if TYPE_CHECKING:
     from tilewright.frontend.translation import Translation
