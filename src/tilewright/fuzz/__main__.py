@@ -13,7 +13,6 @@ from pathlib import Path
 from tilewright.fuzz.running import OPTIMIZED, OTHER_UNITS, TOO_LARGE, Failure, check
 from tilewright.fuzz.shrinking import shrink
 from tilewright.fuzz.statements import generate
-from tilewright.fuzz.tree import Case
 from tilewright.fuzz.worker import Worker
 
 
@@ -41,15 +40,10 @@ def main(arguments: list[str] | None = None) -> int:
         return _search(worker, options)
 
 
-def _case(seed: int, options: argparse.Namespace) -> Case:
-    case = generate(seed)
-    return case._replace(options=case.options | {"sanitize": True}) if options.sanitize else case
-
-
 def _search(worker: Worker, options: argparse.Namespace) -> bool:
     counts: Counter[str] = Counter()
     for seed in range(options.first, options.first + options.count):
-        failure = worker.check(_case(seed, options).source(), options.target)
+        failure = worker.check(generate(seed, options.sanitize).source(), options.target)
         counts[kind := failure.kind if failure else "agree"] += 1
         if failure and failure != TOO_LARGE:
             is_kept = counts[kind] <= options.keep
@@ -66,7 +60,7 @@ def _write_shrunk(worker: Worker, seed: int, failure: Failure, options: argparse
         found = worker.check(source, options.target)
         return found is not None and found.kind == failure.kind
 
-    case = _case(seed, options)
+    case = generate(seed, options.sanitize)
     if failure.kind != "hang":
         case = shrink(case, lambda smaller: fails_alike(smaller.source()))
         failure = worker.check(case.source(), options.target) or failure

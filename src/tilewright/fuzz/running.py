@@ -59,7 +59,7 @@ def check(path: Path, target: str) -> Failure | None:
     except Exception as error:
         return _describe(error, target)
     for name, array in expected.items():
-        if (wrong := np.flatnonzero(_differs(found[name], array, name.startswith("near")))).size:
+        if (wrong := np.flatnonzero(_differs(found[name], array, name))).size:
             first = wrong[:8]
             detail = f"{wrong.size} of {array.size} elements of {name} differ: at {first}"
             return Failure("wrong values", f"{detail}, {found[name][first]} should be {array[first]}")
@@ -141,8 +141,11 @@ def _guarded(array: Array) -> Array:
 
 
 @np.errstate(all="ignore")
-def _differs(found: Array, expected: Array, is_inexact: bool) -> Array:
-    """Any NaN equals any other, and the zeros are equal: their sign depends on the order of a sum."""
-    if is_inexact:
+def _differs(found: Array, expected: Array, name: str) -> Array:
+    """Any NaN equals any other. The zeros are equal but in `signed` arrays: the order of a sum decides their sign."""
+    if name.startswith("near"):
         return ~np.isclose(found, expected, TOLERANCE, TOLERANCE, equal_nan=True)
-    return (found != expected) & ((found == found) | (expected == expected))
+    differs = found != expected
+    if name.startswith("signed"):
+        differs |= np.signbit(found) != np.signbit(expected)
+    return differs & ((found == found) | (expected == expected))

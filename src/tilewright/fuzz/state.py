@@ -5,27 +5,40 @@ from __future__ import annotations
 import itertools
 import math
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
-from tilewright.fuzz.tree import DTYPES, F16, F32, I32, WILD, ArraySpec, Dtype, Expression, Shape, Statement
+from tilewright.fuzz.tree import BF16, DTYPES, F16, F32, I32, WILD, ArraySpec, Dtype, Expression, Shape, Statement
 
 T = TypeVar("T")
 
 MOST_ELEMENTS = 4096
 _POWERS_OF_TWO = (1, 2, 4, 8, 8, 16, 16, 16, 32, 32, 64, 64, 128)
 _ODD_SIZES = (3, 5, 6, 7, 9, 12, 13, 17, 24, 31, 33, 40, 48, 65, 100)
-_LONG_SIZES = (200, 256, 512, 1000, 1024, 2048)
+_LONG_SIZES = (200, 256, 256, 300, 512, 512, 1000, 1024, 1024, 2048, 4100, 8192)
+_GRIDS = ((1,), (1,), (1,), (1,), (2,), (2,), (2,), (3,), (3,), (2, 2), (1, 2, 1), (1, 2, 1), (2, 1, 2), (7,), (3, 3))
+
+# Makes an expression, or None if it cannot make that type. The last argument is the depth that its operands may have.
+Production = Callable[["State", Dtype, Shape, int], Expression | None]
+# The roles of the arrays in which each program has a slab of its own.
+_PRIVATE_ROLES = ("work", "near", "signed", "tally")
 
 
 @dataclass(eq=False)
 class Buffer:
     """An array argument, which grows to fit its accesses.
 
-    The role is `input` (only read), `work` (a slab for each program), `near` (the same, but only written, with
-    inexact floats), or the name of the one atomic operation by which all programs update it.
+    | role | use |
+    |---|---|
+    | `input` | only read |
+    | `work` | read and written |
+    | `near` | only written, with inexact floats |
+    | `signed` | only written, with floats whose zeros have a definite sign |
+    | `tally` | read, and added to by atomics on floats |
+    | `ticket` | every program adds 1 atomically |
+    | `add`, `min`, ... | every program applies that atomic operation |
     """
 
     name: str
@@ -66,15 +79,23 @@ class Window(NamedTuple):
     def mask_argument(self) -> str:
         return f", mask={self.mask}" if self.mask else ""
 
+    def into(self, buffer: Buffer) -> str:
+        """The addresses in an array, which grows to hold them."""
+        buffer.reach(self.extent)
+        return " + ".join([buffer.name, *self.terms])
+
 
 @dataclass(eq=False)
 class Cursor:
-    """A variable that holds pointers, and may advance."""
+    """A variable that holds pointers, and may move. It may change places with `spare`, which is in the last array."""
 
     name: str
-    buffer: Buffer
+    address: str  # the name, with the window's terms if it holds only their base
+    buffers: list[Buffer]
     window: Window
     extent: int
+    room_behind: int
+    spare: str | None
 
 
 @dataclass
@@ -91,21 +112,26 @@ class Scope:
 
 
 class State:
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, productions: Mapping[Production, float], sanitize: bool) -> None:
         self.random = rng = random.Random(seed)
-        self.grid: Shape = rng.choice([(1,), (1,), (2,), (3,), (2, 2), (1, 2, 1), (2, 1, 2)])
+        self.productions = productions
+        self.may_divide_by_zero = not sanitize
+        self.grid: Shape = rng.choice(_GRIDS)
         self.programs = math.prod(self.grid)
         self.reuse = self.pick(0.5, 0.7, 0.95)  # how often an access takes the offsets and mask of an earlier one
+        self.is_aligned = self.chance(0.25)  # sizes, strides and bounds are multiples of 16, as a GPU's fast paths need
         self.has_tiles = True
         self.largest_tile = 1
+        self.least_warps = 1
         self._tastes: dict[object, float] = {}
         self.fuses = self.chance(0.8)
-        odd = rng.choice([0, 0, 0.4, 0.8])
-        self.sizes = [rng.choice(_ODD_SIZES if self.chance(odd) else _POWERS_OF_TWO) for _ in range(rng.randint(2, 3))]
-        self._long_size = rng.choice(_LONG_SIZES) if self.chance(0.3) else None
-        self._dtypes = [rng.choice([F32, F32, I32, F16]), *rng.sample(DTYPES, rng.randint(0, 3))]
+        odd = 0 if self.is_aligned else rng.choice([0, 0.2, 0.4, 0.8])
+        even = [size for size in _POWERS_OF_TWO if size >= 16 or not self.is_aligned]
+        self.sizes = [rng.choice(_ODD_SIZES if self.chance(odd) else even) for _ in range(rng.randint(2, 3))]
+        self._long_size = rng.choice(_LONG_SIZES) if self.chance(0.35) else None
+        self._dtypes = [rng.choice([F32, F32, F32, I32, I32, F16, F16, BF16]), *rng.sample(DTYPES, rng.randint(0, 3))]
         self.buffers: list[Buffer] = []
-        self.scalars: dict[str, int] = {}
+        self.scalars: dict[str, float] = {}
         self.scope = Scope(counters=[("pid", self.programs - 1)])
         self._numbers = itertools.count()
 
@@ -137,13 +163,15 @@ class State:
         rank = self.weighted({0: 1, 1: 4, 2: 5, 3: 0.7, 4: 0.15})
         if rank == 1 and self._long_size and self.chance(0.7):
             return (self._long_size,)
+        if rank == 2 and self._long_size and self._long_size <= 1024 and self.chance(0.3):
+            return tuple(self.random.sample([self._long_size, self.pick(1, 2, 3, 4)], 2))
         shape = tuple(self.size() for _ in range(rank))
         while math.prod(shape) > MOST_ELEMENTS:
             shape = shape[1:]
         return shape
 
-    def argument(self, number: int) -> str:
-        """An i32 that is known only at run time, unless the launch specialises on it."""
+    def argument(self, number: float) -> str:
+        """A scalar that is known only at run time, unless the launch specialises on it."""
         name = self.fresh("opaque" if number == 1 and self.chance(0.6) else "n")
         self.scalars[name] = number
         return name
@@ -163,11 +191,20 @@ class State:
         if known and self.chance(0.7):
             return self.pick(*known)
         if known and role == "work" and self.chance(0.6):
-            offset = self.pick(0, 0, 1, 3, 4, 8, 16, 33)
-            self.buffers.append(Buffer(self.fresh("view"), role, dtype, known[0].bound, known[0], offset))
-            return self.buffers[-1]
+            return self.view(known[0], self.pick(0, 0, 1, 3, 4, 8, 16, 33))
         is_wild = self.chance({"input": 0.15, "work": 0.4}.get(role, 0) if dtype.is_float else 0.7)
         return self.new_buffer(role, dtype, WILD if is_wild else min(dtype.exact, 3 if role == "input" else 100))
+
+    def view(self, whole: Buffer, offset: int) -> Buffer:
+        """Another argument, which is the part of a `work` array from `offset` on."""
+        self.buffers.append(Buffer(self.fresh("view"), whole.role, whole.dtype, whole.bound, whole, offset))
+        whole.reach(offset + 1)
+        return self.buffers[-1]
+
+    def whole_range_buffer(self, role: str, dtype: Dtype) -> Buffer:
+        """One that may hold any value of its type."""
+        buffer = self.buffer(role, dtype)
+        return buffer if buffer.bound == WILD else self.new_buffer(role, dtype, WILD)
 
     def new_buffer(self, role: str, dtype: Dtype, bound: float) -> Buffer:
         self.buffers.append(Buffer(self.fresh(role), role, dtype, bound, headroom=dtype.exact - bound))
@@ -211,9 +248,9 @@ class State:
         for buffer in self.buffers:
             owner = buffer.view_of or buffer
             if owner not in slabs:
-                slabs[owner] = owner.extent + (-owner.extent % 16 if self.chance(0.7) else 0)
+                slabs[owner] = owner.extent + (-owner.extent % 16 if self.is_aligned or self.chance(0.5) else 0)
             length = slabs[owner]
-            if buffer.role in ("work", "near") and self.programs > 1:
+            if buffer.role in _PRIVATE_ROLES and self.programs > 1:
                 moves.append(Statement(f"{buffer.name} += pid * {self.number(length)}"))
                 length *= self.programs
             bound = None if buffer.bound == WILD else int(buffer.bound)

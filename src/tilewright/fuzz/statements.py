@@ -3,39 +3,64 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
-from tilewright.fuzz.addresses import window
+from tilewright.fuzz.addresses import along, window
+from tilewright.fuzz.atomics import private_atomics, shared_atomic, tickets
 from tilewright.fuzz.effects import (
-    private_atomic,
     publish,
-    shared_atomic,
-    some_depth,
     store,
     store_block,
     store_inexact,
     store_repeatedly,
+    store_signed_zeros,
     update_in_place,
 )
-from tilewright.fuzz.expressions import condition, expression, may_join_a_dot
-from tilewright.fuzz.idioms import attention_loop, masked_row, matmul_loop, scalar_sweep
+from tilewright.fuzz.elementwise import ELEMENTWISE
+from tilewright.fuzz.expressions import LOADS, condition, expression, may_join_a_dot, some_depth
+from tilewright.fuzz.idioms import fields, flat_copy, grazing_copy, masked_row, scalar_sweep
+from tilewright.fuzz.loops import LOOP_HEADINGS
+from tilewright.fuzz.matrices import attention_loop, matmul_loop, repeated_matmul
 from tilewright.fuzz.state import Cursor, State
-from tilewright.fuzz.tree import I32, WILD, Case, Expression, Statement, within
+from tilewright.fuzz.tiles import WHOLE_TILE
+from tilewright.fuzz.tree import I8, I32, I64, U8, U32, WILD, Case, Expression, Statement, within
+from tilewright.options import OPTIONAL_PASSES
 
 _DEEPEST = 3
 _PROGRAM_NUMBER = "tl.program_id(0) + tl.num_programs(0) * (tl.program_id(1) + tl.num_programs(1) * tl.program_id(2))"
 
 
-def generate(seed: int) -> Case:
-    state = State(seed)
-    state.weighted({_define: 6, masked_row: 2, update_in_place: 1})(state)
+def generate(seed: int, sanitize: bool = False) -> Case:
+    state = State(seed, ELEMENTWISE | WHOLE_TILE | LOADS, sanitize)
+    while not state.scope.variables:
+        state.weighted(_OPENINGS)(state)
+    if state.is_aligned and state.chance(0.3):
+        state.pick(matmul_loop, matmul_loop, repeated_matmul, attention_loop)(state)
     _fill(state, state.pick(0, 0, 1, 1, 1, 1, 2, 2, 3, 5))
     arrays, moves = state.arrays()
     first = Statement(f"pid = {_PROGRAM_NUMBER if len(state.grid) > 1 else 'tl.program_id(0)'}")
-    # Compiling for a GPU takes time in proportion to the elements that each thread holds.
-    warps = state.pick(*(count for count in (1, 2, 4, 4, 8) if min(state.largest_tile, 4096) <= 512 * count))
-    options = {"num_warps": warps, "num_stages": state.pick(1, 2, 3, 3, 4)}
-    options |= {} if state.fuses else {"enable_fp_fusion": False}
+    options = _options(state) | ({"sanitize": True} if sanitize else {})
     return Case((first, *moves, *state.scope.statements), arrays, state.scalars, state.grid, options)
+
+
+def _options(state: State) -> dict[str, Any]:
+    # Compiling for a GPU takes time in proportion to the elements that each thread holds.
+    least = max(min(state.largest_tile, 4096) / 512, state.least_warps)
+    options: dict[str, Any] = {
+        "num_warps": state.pick(*(count for count in (1, 2, 4, 4, 8) if count >= least)),
+        "num_stages": state.pick(1, 2, 3, 3, 4),
+    }
+    if not state.fuses:
+        options["enable_fp_fusion"] = False
+    if state.chance(0.1):
+        options["hopper"] = False
+    if state.chance(0.05):
+        options["maxnreg"] = state.pick(32, 64)
+    if state.chance(0.5):
+        options |= {"interpreter_min_cases": 2, "interpreter_min_blocks": 2}
+    if state.chance(0.1):
+        options["disabled_passes"] = tuple(state.random.sample(sorted(OPTIONAL_PASSES), 3))
+    return options
 
 
 def _fill(state: State, count: int) -> None:
@@ -74,7 +99,7 @@ def _assign(state: State) -> None:
 
 def _accumulate(state: State) -> None:
     trips = state.scope.trips
-    able = [v for v in state.scope.variables if v.value.dtype.kind not in ("bool", "fp8")]
+    able = [v for v in state.scope.variables if v.value.dtype.has_arithmetic]
     able = [v for v in able if v.base < WILD or not may_join_a_dot(v.value.dtype, v.value.shape)]
     if able := [variable for variable in able if variable.base == WILD or variable.headroom >= 2 * trips]:
         variable = state.pick(*able)
@@ -87,20 +112,46 @@ def _accumulate(state: State) -> None:
 
 
 def _cursor(state: State) -> Cursor:
-    role, shape = state.pick("input", "work"), state.shape()
-    buffer, offsets = state.buffer(role, state.dtype()), window(state, shape, distinct=role == "work")
-    buffer.reach(offsets.extent)
-    name = state.named("p", " + ".join([buffer.name, *offsets.terms]))
-    state.scope.cursors.append(Cursor(name, buffer, offsets, offsets.extent))
+    role, shape, behind = state.pick("input", "work"), state.shape(), state.pick(0, 0, 64)
+    buffers, offsets = [state.buffer(role, state.dtype())], window(state, shape, distinct=role == "work")
+    if state.chance(0.25):
+        buffers.append(state.pick(buffers[0], state.new_buffer(role, buffers[0].dtype, buffers[0].bound)))
+    carried, added = (offsets.terms, ()) if state.chance(0.7) else ((), offsets.terms)
+    names, extent = [], behind + offsets.extent + 16 * (len(buffers) - 1)
+    for number, buffer in enumerate(buffers):
+        buffer.reach(extent)
+        names.append(state.named("p", " + ".join([buffer.name, str(behind + 16 * number), *carried])))
+    spare = names[1] if len(names) > 1 else None
+    state.scope.cursors.append(
+        Cursor(names[0], " + ".join([names[0], *added]), buffers, offsets, extent, behind, spare)
+    )
     return state.scope.cursors[-1]
 
 
 def _advance(state: State, cursor: Cursor | None = None) -> None:
-    if state.scope.cursors:
-        cursor, step = cursor or state.pick(*state.scope.cursors), state.pick(1, 2, 4, 16, 32)
-        cursor.extent += step * state.scope.trips
-        cursor.buffer.reach(cursor.extent)
-        state.emit(f"{cursor.name} += {state.number(step)}")
+    """By a number, either way; by a counter; or by another amount for each element."""
+    if not state.scope.cursors:
+        return
+    cursor, trips = cursor or state.pick(*state.scope.cursors), state.scope.trips
+    step, shape = state.pick(16, 32) if state.is_aligned else state.pick(1, 2, 4, 16, 32), cursor.window.shape
+    if cursor.spare and state.chance(0.7):
+        state.emit(f"{cursor.name}, {cursor.spare} = {cursor.spare}, {cursor.name}")
+    if cursor.room_behind >= step * trips and state.chance(0.7):
+        cursor.room_behind -= step * trips
+        state.emit(f"{cursor.name} -= {state.number(step)}")
+        return
+    amount = state.number(step)
+    if state.chance(0.15):
+        amount, step = state.counter()
+    elif shape and cursor.address == cursor.name and cursor.buffers[0].role == "input" and state.chance(0.15):
+        axis = state.random.randrange(len(shape))
+        amount, step = along(f"tl.arange(0, {shape[axis]})", axis, len(shape)), shape[axis]
+    elif state.chance(0.1):
+        amount = f"tl.cast({amount}, {state.pick(I8, U8, U32, I64)})"
+    cursor.extent += step * trips
+    for buffer in cursor.buffers:
+        buffer.reach(cursor.extent)
+    state.emit(f"{cursor.name} += {amount}")
 
 
 def _leave(state: State) -> None:
@@ -130,59 +181,59 @@ def _if(state: State) -> None:
 
 
 def _dispatch(state: State) -> None:
-    selector = state.named("opcode", "{0} & 3", expression(state, I32, (), 1))
-    chain: tuple[Statement, ...] = ()
-    for number in state.random.sample(range(5), state.random.randint(3, 4)):
-        chain = (Statement(f"if {selector} == {number}:", (), _block(state), chain),)
-    state.scope.statements += chain
+    """An `elif` chain, a run of separate `if`s, or a `match`. In a loop, loaded opcodes make it an interpreter."""
+    if state.chance(0.6):
+        table, (counter, most) = state.buffer("input", state.pick(I32, I32, U8, I64)), state.scope.counters[-1]
+        table.reach(most + 1)
+        selector = state.named("opcode", f"tl.load({table.name} + {counter}) & {state.pick(3, 7)}")
+    else:
+        selector = state.named("opcode", "{0} & 3", expression(state, I32, (), 1))
+    way, cases = state.pick("elif", "elif", "if", "if", "match"), []
+    for number in state.random.sample(range(6), state.pick(3, 4, 4, 4, 5)):
+        numbers = [number, *[state.random.randrange(8)] * state.chance(0.15)]
+        test = " or ".join(f"{selector} == {each}" for each in numbers)
+        heading = f"case {' | '.join(map(str, numbers))}:" if way == "match" else f"if {test}:"
+        with state.nested() as scope:
+            if state.chance(0.6):
+                state.pick(_assign, _assign, _accumulate, _advance)(state)
+            _fill(state, 0 if scope.statements else 1)
+        cases.append(Statement(heading, (), tuple(scope.statements)))
+    while way == "elif" and len(cases) > 1:
+        last = cases.pop()
+        cases[-1] = cases[-1]._replace(otherwise=(last,))
+    state.scope.statements += [Statement(f"match {selector}:", (), tuple(cases))] if way == "match" else cases
 
 
 def _loop(state: State) -> None:
-    cursor = _cursor(state) if state.chance(0.5) else None
-    name, trips = state.fresh("k"), state.pick(0, 1, 2, 2, 3, 3, 5) if state.scope.trips < 5 else 2
-    start, step, limit = state.pick(0, 0, 0, 3), state.pick(1, 1, 1, 2, 16), []
-    stop = start + trips * step - (state.random.randrange(step) if trips else 0)
-    way = state.weighted({"up": 6, "down": 1.5, "while": 2, "computed": 1.5, "unrolled": 0.5})
-    if way == "up":
-        tuning = state.pick("", "", ", num_stages=3", ", loop_unroll_factor=2")
-        heading = f"for {name} in tl.range({', '.join(map(state.number, (start, stop, step)))}{tuning}):"
-    elif way == "down":
-        heading = f"for {name} in range({state.number(stop)}, {state.number(start)}, {state.number(-step)}):"
-    elif way == "unrolled":
-        heading, trips, stop = f"for {name} in tl.static_range(2):", 2, 2
-    else:
-        trips, stop = 3, 3
-        limit.append(expression(state, I32, (), 1))
-        heading = f"{name} = 0\nwhile {name} < ({{0}} & 3):\n    {name} += 1"
-        heading = heading if way == "while" else f"for {name} in range({{0}} & 3):"
-    with state.nested(None if way == "unrolled" else max(trips, 1)) as scope:
+    cursor, name = _cursor(state) if state.chance(0.5) else None, state.fresh("k")
+    heading, trips, greatest = state.weighted(LOOP_HEADINGS)(state, name)
+    with state.nested(max(trips, 1)) as scope:
         if state.chance(0.3):  # before the counter is in scope, so that its addresses are the same on every trip
             update_in_place(state)
-        if way == "unrolled":
-            scope.trips, scope.in_loop = scope.trips * trips, False
-        else:
-            scope.counters.append((name, stop))
+        if greatest is not None:
+            scope.counters.append((name, greatest))
         if cursor:
-            mask, buffer = cursor.window.mask_argument, cursor.buffer
-            text = f"tl.load({cursor.name}{mask}).to({buffer.dtype})"
+            mask, buffer = cursor.window.mask_argument, cursor.buffers[0]
+            text = f"tl.load({cursor.address}{mask}).to({buffer.dtype})"
             state.declare(Expression(text, (), buffer.dtype, cursor.window.shape, buffer.bound))
             _advance(state, cursor)
+        if scope.depth == 1 and state.chance(0.08):
+            _dispatch(state)
         _fill(state, state.pick(1, 1, 2, 2, 3) - bool(cursor))
-    state.scope.statements.append(Statement(heading, tuple(limit), tuple(scope.statements)))
+    otherwise = _block(state) if state.chance(0.06) else ()
+    state.scope.statements.append(heading._replace(body=tuple(scope.statements), otherwise=otherwise))
 
 
 _Form = Callable[[State], object]
+_OPENINGS: dict[_Form, float] = {
+    _define: 6, masked_row: 2, update_in_place: 1, grazing_copy: 1, flat_copy: 0.8, fields: 0.6,
+}  # fmt: skip
 _SIMPLE: dict[_Form, float] = {
-    _define: 7, _assign: 1, _accumulate: 1, store: 3, update_in_place: 2, store_inexact: 0.7, shared_atomic: 0.7,
-    private_atomic: 0.5, _cursor: 0.5, _advance: 0.3, _leave: 0.1,
-    store_block: 0.4, store_repeatedly: 0.3,
+    _define: 7, _assign: 1, _accumulate: 1, store: 3, update_in_place: 2, store_inexact: 0.7, store_signed_zeros: 0.4,
+    store_block: 0.4, store_repeatedly: 0.3, shared_atomic: 1.2, private_atomics: 1.2, tickets: 0.2, _cursor: 0.5,
+    _advance: 0.3, _leave: 0.1,
 }  # fmt: skip
 _COMPOUND: dict[_Form, float] = {
-    _if: 4,
-    _loop: 9,
-    _dispatch: 0.3,
-    matmul_loop: 1.2,
-    attention_loop: 0.5,
-    scalar_sweep: 0.8,
-    masked_row: 2.5,
-}
+    _if: 4, _loop: 9, _dispatch: 0.4, matmul_loop: 1.2, repeated_matmul: 0.3, attention_loop: 0.5, scalar_sweep: 1.5,
+    masked_row: 2, grazing_copy: 0.5, flat_copy: 0.6, fields: 0.5,
+}  # fmt: skip

@@ -33,6 +33,15 @@ class Dtype(NamedTuple):
     def is_float(self) -> bool:
         return self.kind in ("float", "fp8")
 
+    @property
+    def has_arithmetic(self) -> bool:
+        return self.kind not in ("bool", "fp8")
+
+    @property
+    def least(self) -> int:
+        """Of an integer type."""
+        return -self.exact - 1 if self.kind == "int" else 0
+
     def __str__(self) -> str:
         return f"tl.{self.name}"
 
@@ -45,6 +54,7 @@ BF16 = Dtype("bfloat16", "bfloat16", "float", 16, 256)
 E4M3 = Dtype("float8e4nv", "float8_e4m3fn", "fp8", 8, 16)
 E5M2 = Dtype("float8e5", "float8_e5m2", "fp8", 8, 8)
 DTYPES = (BOOL, I8, I16, I32, I64, U8, U16, U32, U64, E4M3, E5M2, F16, BF16, F32, F64)
+INTEGERS = tuple(dtype for dtype in DTYPES if dtype.is_integer)
 
 
 class Expression(NamedTuple):
@@ -124,19 +134,24 @@ class ArraySpec(NamedTuple):
     offset: int = 0
 
 
-_COMBINERS = {
-    "either": ("a, b", "a | b"),
-    "greater": ("a, b", "tl.where(a > b, a, b)"),
-    "latest": ("a, b", "tl.where(b != 0, b, a)"),
-    "extremes": ("low, high, new_low, new_high", "tl.minimum(low, new_low), tl.maximum(high, new_high)"),
-    "compose": ("scale, shift, next_scale, next_shift", "scale * next_scale, shift * next_scale + next_shift"),
+# What kernels pass to reductions, scans and `map_elementwise`: the parameters and the body of each.
+_FUNCTIONS = {
+    "either": ("a, b", "return a | b"),
+    "greater": ("a, b", "return tl.where(a > b, a, b)"),
+    "lesser": ("a, b", "if a < b:\n    return a\nreturn b"),
+    "latest": ("a, b", "return tl.where(b != 0, b, a)"),
+    "extremes": ("low, high, new_low, new_high", "return tl.minimum(low, new_low), tl.maximum(high, new_high)"),
+    "compose": ("scale, shift, next_scale, next_shift", "return scale * next_scale, shift * next_scale + next_shift"),
+    "segments": ("a, is_cut, b, is_start", "if not is_start:\n    b += a\nreturn b, is_cut | is_start"),
+    "slow_xor": ("a, b", "for _ in range((a.to(tl.int32) & 1) * 2 + 1):\n    b ^= a\nreturn b"),
+    "halve": ("a, b", "while a > 3:\n    a, b = a >> 2, b + 1\nreturn a ^ b"),
 }
 
 
 class Case(NamedTuple):
     body: tuple[Statement, ...]
     arrays: dict[str, ArraySpec]
-    scalars: dict[str, int]
+    scalars: dict[str, float]
     grid: Shape
     options: dict[str, Any]
 
@@ -148,9 +163,9 @@ class Case(NamedTuple):
         arrays = {name: tuple(spec) for name, spec in self.arrays.items() if name in used}
         scalars = {name: number for name, number in self.scalars.items() if name in used}
         parts = ["import tilewright\nimport tilewright.language as tl"]
-        for name, (parameters, result) in _COMBINERS.items():
+        for name, (parameters, lines) in _FUNCTIONS.items():
             if name in used:
-                parts.append(f"@tilewright.jit\ndef {name}({parameters}):\n    return {result}")
+                parts.append(f"@tilewright.jit\ndef {name}({parameters}):\n{textwrap.indent(lines, '    ')}")
         opaque = [name for name in scalars if name.startswith("opaque")]
         decorator = "@tilewright.jit" + (f"(do_not_specialize={opaque})" if opaque else "")
         parts.append(f"{decorator}\ndef kernel({', '.join([*arrays, *scalars])}):\n{body}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import itertools
 import multiprocessing
 import os
@@ -54,6 +55,8 @@ class Worker:
 def _serve(connection: Connection, folder: Path) -> None:
     if sys.platform != "win32":
         os.setpgrp()
+    gc.freeze()  # or each full collection would go through every module again
+    gc.set_threshold(50_000)
     cache = folder / "cache"
     os.environ.update(TILEWRIGHT_CACHE_DIR=str(cache), TILEWRIGHT_VERIFY=os.environ.get("TILEWRIGHT_VERIFY", "1"))
     for number in itertools.count():
