@@ -123,6 +123,19 @@ def test_an_offset_that_wraps_back_into_bounds(launch):
 
 
 @tilewright.jit
+def shifted(x, by, WIDE: tl.constexpr):
+    i = tl.arange(0, 2) * 4
+    tl.store(x + ((i * 2**30).to(tl.int64) << by if WIDE else i << by), 1.0)
+
+
+def test_a_shift_by_a_run_time_amount(launch):
+    launch(shifted, (1,), floats(17), 2, False)
+    assert "reaches index 16 of `x`" in fault(launch, shifted, (1,), floats(16), 2, False)[0]
+    assert f"means index {2**32} of `x`" in fault(launch, shifted, (1,), floats(17), 30, False)[0]
+    assert f"means index {2**34} of `x`" in fault(launch, shifted, (1,), floats(17), 2, True)[0]
+
+
+@tilewright.jit
 def masked_after_wrapping(x, start, count):
     i = start + tl.arange(0, 8)
     tl.store(x + (i.to(tl.int64) + 2**31), 1.0, i < count)

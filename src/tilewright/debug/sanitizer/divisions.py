@@ -9,14 +9,14 @@ from __future__ import annotations
 
 import functools
 
-from tilewright.debug.sanitizer.faults import MASK_POSITIONS, PENDING_CHECK, Faults
+from tilewright.debug.sanitizer.faults import PENDING_CHECK, Faults
 from tilewright.debug.sanitizer.shadows import add_beside, carriers
 from tilewright.ir import ops
 from tilewright.ir.builder import Builder
 from tilewright.ir.cfg import walk_ops
 from tilewright.ir.fold import MOVES
 from tilewright.ir.graph import Function, Operation
-from tilewright.ir.match import is_uniform, made_by, scalar_of
+from tilewright.ir.match import MASK_POSITIONS, is_uniform, made_by, mask_of, scalar_of
 from tilewright.ir.types import I1
 from tilewright.ir.values import Argument, Constant, Value, literal
 
@@ -71,7 +71,7 @@ def _follow(division: Operation, is_zero: Value, order: list[Operation]) -> None
         elif op.kind.is_elementwise:
             spoilt[op.result] = _spread(builder, op, spoilt)
         elif op.kind in MASK_POSITIONS:
-            mask = op.operands[MASK_POSITIONS[op.kind]]
+            mask = mask_of(op)
             counts = builder.or_(mask, _flag(mask, spoilt))
             if op.kind is ops.LOAD and op.operands[2] in spoilt:
                 spoilt[op.result] = builder.and_(builder.not_(mask), spoilt[op.operands[2]])

@@ -83,12 +83,13 @@ class Extremes:
         if made_by(value, ops.ARANGE):
             return Range(Constant(F64, 0), Constant(F64, value.type.size - 1))
         is_anchor = self._shadows.is_anchor(value)
-        if not is_anchor and (op := derivation(value)):
+        op = derivation(value)
+        if op and not is_anchor and (op.kind is not ops.SHL or literal(op.operands[1]) in range(32)):
             return self._derived(op, axes if op.kind.is_elementwise else None)
         if value.type.shape and value.type.is_signed and (found := self._bounded(value.op, axes)):
             return found
         exact = self._shadows.exact(b, value)
-        if is_anchor and value.type.element is not I32:  # it may have been widened after an overflow
+        if (op or is_anchor) and value.type.element is not I32:  # it may have been widened after an overflow
             self.conditions.append(b.not_(self._faults.any(b, b.ne(exact, b.cast(value, exact.type.element)))))
         return Range(*(b.cast(self._faults.fold(b, kind, exact), F64) for kind in (ops.MIN, ops.MAX)))
 

@@ -17,8 +17,6 @@ from tilewright.ir.values import Constant, Value, literal
 # Holds its operands, and its place among the effects, while passes run. It becomes a branch only after them.
 PENDING_CHECK = OpKind("sanitizer.check", 1, 0, anything, Effect.ORDER)
 
-MASK_POSITIONS = {ops.LOAD: 1, ops.STORE: 2, ops.ATOMIC: 2, ops.CAS: 3}
-
 _NONE = integer_range(I64)[1]
 
 Check = dict[str, Any]  # `kind`, `access` and `location`, as JSON can hold them

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from tilewright.debug.sanitizer import table
 from tilewright.debug.sanitizer.bounds import check_elements, is_surely_inside
 from tilewright.debug.sanitizer.divisions import check_division, mark_divisions
-from tilewright.debug.sanitizer.faults import MASK_POSITIONS, PENDING_CHECK, Check, Faults
+from tilewright.debug.sanitizer.faults import PENDING_CHECK, Check, Faults
 from tilewright.debug.sanitizer.ordering import spinning_polls, unsynchronized_stores
 from tilewright.debug.sanitizer.races import Races
 from tilewright.debug.sanitizer.shadows import Shadows
@@ -22,7 +22,7 @@ from tilewright.ir import ops
 from tilewright.ir.builder import Builder
 from tilewright.ir.cfg import walk_ops
 from tilewright.ir.graph import Block, Module, Operation
-from tilewright.ir.match import is_plain_load, is_pure
+from tilewright.ir.match import MASK_POSITIONS, is_plain_load, is_pure, mask_of
 from tilewright.ir.types import I1
 from tilewright.ir.values import Constant, Value
 from tilewright.passes.cse import cse
@@ -61,7 +61,7 @@ class _Checker:
         for access in accesses:
             if access.operands[0].type.shape:
                 b = Builder.before(access)
-                is_inside = is_surely_inside(b, access.operands[0], _mask_of(access), shadows, self.faults)
+                is_inside = is_surely_inside(b, access.operands[0], mask_of(access), shadows, self.faults)
                 self._places[access] = b.op(PENDING_CHECK, (is_inside,))
         hoist_invariants(self._kernel)
         cse(self._kernel)
@@ -75,7 +75,7 @@ class _Checker:
         own = set(self._places.values())
         for op in [op for op in block.ops if not self.faults.reads_table(op)]:
             if op.kind in MASK_POSITIONS and front:
-                needed = _needed_for([op.operands[0], _mask_of(op), *self._place(op).operands], behind)
+                needed = _needed_for([op.operands[0], mask_of(op), *self._place(op).operands], behind)
                 if all(map(is_pure, needed)):
                     for each in (*needed, self._place(op)):
                         each.move_before(front)
@@ -114,7 +114,7 @@ class _Checker:
             b.choose(
                 place.operands[0],
                 lambda: (),
-                lambda: check_elements(b, access, _mask_of(access), shadows, self.faults),
+                lambda: check_elements(b, access, mask_of(access), shadows, self.faults),
                 likely=True,
             )
 
@@ -127,10 +127,6 @@ class _Checker:
         """The kernel's own accesses, and new shadows for them: any pass may have replaced the old ones."""
         accesses = [op for op in walk_ops(self._kernel, *MASK_POSITIONS) if not self.faults.reads_table(op)]
         return accesses, Shadows(self._kernel, [access.operands[0] for access in accesses])
-
-
-def _mask_of(access: Operation) -> Value:
-    return access.operands[MASK_POSITIONS[access.kind]]
 
 
 def _needed_for(values: list[Value], among: dict[Operation, None]) -> list[Operation]:

@@ -12,7 +12,7 @@ from tilewright.ir.cfg import walk_ops
 from tilewright.ir.fold import MOVES
 from tilewright.ir.graph import Function, Operation
 from tilewright.ir.types import I32, I64, Type
-from tilewright.ir.values import Argument, Constant, Value, literal
+from tilewright.ir.values import Argument, Constant, Value
 
 _LONGEST_CHAIN = 24
 _PASSED_THROUGH = (*MOVES, ops.CONCAT, ops.GATHER, ops.SELECT, ops.HINT)
@@ -23,12 +23,11 @@ def derivation(value: Value) -> Operation | None:
     op, type = value.op, value.type
     if op is None or not (type.is_pointer or type.element in (I32, I64)):
         return None
-    if op.kind in (ops.ADD, ops.SUB, ops.MUL, ops.NEG, ops.ADDPTR, *_PASSED_THROUGH):
+    if op.kind in (ops.ADD, ops.SUB, ops.MUL, ops.SHL, ops.NEG, ops.ADDPTR, *_PASSED_THROUGH):
         return op
     source = op.operands[0].type if op.operands else type
-    is_shift = op.kind is ops.SHL and literal(op.operands[1]) in range(32)
     is_widening = op.kind is ops.CAST and (source.element, type.element) == (I32, I64)
-    return op if is_shift or is_widening or (op.kind is ops.BITCAST and source.is_pointer) else None
+    return op if is_widening or (op.kind is ops.BITCAST and source.is_pointer) else None
 
 
 def carriers(op: Operation) -> list[Value]:
