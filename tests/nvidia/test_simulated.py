@@ -157,3 +157,22 @@ def test_every_thread_gets_the_same_sum_of_products(size, shuffles):
     ptx = spread[(1,)](x, y, out, size).metadata.ptx
     assert len(set(out)) == 1 and out[0] == pytest.approx(x @ y, abs=1e-5)
     assert ptx.count("shfl.sync") == shuffles
+
+
+@pytest.mark.parametrize(("shape", "dtype"), [((), "i8"), ((4,), "f2"), ((4, 8), "i1"), ((64,), "f4")])
+def test_threads_that_hold_copies_of_a_volatile_load_get_one_reading(shape, dtype):
+    """Another program may write between two threads' own readings. They would then miss each other's barriers."""
+
+    @tilewright.jit
+    def take(cells, out, SHAPE: tl.constexpr, SIZE: tl.constexpr):
+        places = tl.arange(0, SIZE).reshape(SHAPE) if SHAPE else 0
+        while tl.sum(seen := tl.load(cells + places, places != 3, 0, volatile=True)) > 0:
+            tl.store(out + places, tl.load(out + places) + seen)
+            tl.store(cells + places, seen // 2 if seen.dtype.is_int() else seen - 1)
+
+    size = int(np.prod(shape))
+    cells, out = np.full(size, 3, dtype), np.zeros(size, dtype)
+    ptx = take[(1,)](cells, out, shape, size).metadata.ptx
+    assert out.tolist() == [(4 if cells.dtype.kind == "i" else 6) * (place != 3) for place in range(size)]
+    assert re.search(r"ld\.volatile(?:(?!ld\.shared|shfl).)*?st\.shared.*?bar\.sync.*?ld\.shared", ptx, re.S)
+    assert re.search(r"@%p\d+ ld\.volatile", ptx)

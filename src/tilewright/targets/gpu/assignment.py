@@ -17,6 +17,7 @@ from tilewright.ir import ops
 from tilewright.ir.cfg import walk_ops
 from tilewright.ir.graph import Function, Operation
 from tilewright.ir.loops import Loops
+from tilewright.ir.match import is_poll
 from tilewright.ir.values import Argument, Value
 from tilewright.targets.gpu import ops as gpu
 from tilewright.targets.gpu.coalescing import ACCESSES, Access, describe_access
@@ -93,7 +94,7 @@ class Assignment:
         if op.results and op.results[0] in self.derived:
             return False
         has_tiles = any(value.type.shape for value in (*op.operands, *op.results))
-        return has_tiles or op.kind in (ops.STORE, ops.ATOMIC, ops.CAS, gpu.PRINT_ELEMENT)
+        return has_tiles or op.kind in (ops.STORE, ops.ATOMIC, ops.CAS, gpu.PRINT_ELEMENT) or is_poll(op)
 
     def _find(self, node: Node) -> Node:
         root = node

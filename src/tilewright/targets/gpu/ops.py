@@ -7,7 +7,7 @@ of a `wait` as a hidden operand, and touch only the slot that this token's copie
 that was read since the last `wait` on it. So reads and copies of one ring conflict only across a `wait`.
 
 As a hidden operand, it is scratch: the operation first writes it, then has all threads meet at a barrier, and reads it
-last. `gpu.convert`, `reduce`, `scan`, `gather`, `histogram`, `atomic` and `cas` may have scratch.
+last. `gpu.convert`, `reduce`, `scan`, `gather`, `histogram`, `atomic`, `cas` and a volatile `load` may have scratch.
 """
 
 from __future__ import annotations

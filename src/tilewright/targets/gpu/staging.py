@@ -18,7 +18,7 @@ from tilewright.errors import OutOfResources
 from tilewright.ir import ops
 from tilewright.ir.builder import Builder
 from tilewright.ir.graph import Operation
-from tilewright.ir.match import made_by
+from tilewright.ir.match import is_poll, made_by
 from tilewright.ir.types import I32
 from tilewright.ir.values import Constant, Value
 from tilewright.targets.gpu import ops as gpu
@@ -156,10 +156,10 @@ class Staging:
         self.scans[op] = plan_scan(op, self._plan.work[op], self._machine.lane_bits)
         return max((level.exchange.offsets[-1] for level in self.scans[op] if level.exchange), default=0)
 
-    def _for_atomic(self, op: Operation) -> int:
-        """One thread updates an element, and tells the others that hold it what it found."""
+    def _for_poll(self, op: Operation) -> int:
+        """One thread asks, and tells the others that hold the element. Else they could part ways before a barrier."""
         layout = self._plan.work[op]
-        if all(layout.threads) or not op.result.uses:
+        if all(layout.threads) or not is_poll(op):
             return 0
         self.exchanges[op] = plan_exchange(layout.size, layout, layout, [op.result.type])
         return self.exchanges[op].offsets[-1]
@@ -192,8 +192,7 @@ def allocate(b: Builder, size: int, **attrs: Any) -> Value:
 _SCRATCH: dict[object, Callable[[Staging, Operation], int]] = {
     ops.REDUCE: Staging._for_reduction,
     ops.SCAN: Staging._for_scan,
-    ops.ATOMIC: Staging._for_atomic,
-    ops.CAS: Staging._for_atomic,
+    **dict.fromkeys((ops.LOAD, ops.ATOMIC, ops.CAS), Staging._for_poll),
     gpu.FLIP: Staging._for_flip,
     ops.GATHER: lambda _, op: op.operands[0].type.size * op.operands[0].type.element_bytes,
     ops.HISTOGRAM: lambda _, op: op.result.type.size * WORD,

@@ -28,7 +28,7 @@ def _for_each_vector(x: Expansion, op: Operation, vector: tuple[int, ...], move:
     layout, (pointer, mask) = x.plan.work[op], pointer_and_mask(op)
     firsts, within = span(bit for bit in layout.registers if bit not in vector), span(vector)
     masks = x.scalars(mask, layout.threads, firsts)
-    if op.kind is not ops.LOAD and op.kind is not gpu.COPY_ASYNC:
+    if x.plan.accesses[op].writes or op in x.staging.exchanges:
         masks = [x.b.and_(each, x.is_owner(layout)) for each in masks]
     read: dict[int, Element] = {}
     access = x.plan.accesses[op]
@@ -83,7 +83,14 @@ def _load(x: Expansion, op: Operation) -> None:
         attrs = op.attrs | {"align": len(indices) * type.element_bytes}
         return unpack(x, x.b.load(pointing_at(x, address, fill.type), mask, fill, **attrs), type)
 
-    x.define(op.result, _access(x, op, move))
+    _define(x, op, _access(x, op, move))
+
+
+def _define(x: Expansion, op: Operation, found: dict[int, Element]) -> None:
+    """If only the owners made the access, they pass on what they found."""
+    if op in x.staging.exchanges:
+        (found,) = exchange(x, op, x.staging.exchanges[op], [found], [op.result.type.element])
+    x.define(op.result, found)
 
 
 def _store(x: Expansion, op: Operation) -> None:
@@ -110,10 +117,8 @@ def _atomic(x: Expansion, op: Operation) -> None:
         return [x.b.extract(old, lane) for lane in range(len(indices))] if old.type.shape else [old]
 
     found = _access(x, op, move)
-    if op in x.staging.exchanges:
-        (found,) = exchange(x, op, x.staging.exchanges[op], [found], [op.result.type.element])
     if is_read:
-        x.define(op.result, found)
+        _define(x, op, found)
 
 
 def _copy(x: Expansion, op: Operation) -> None:
