@@ -124,3 +124,35 @@ def test_a_library_declares_its_own_function():
         return tl.core.extern_elementwise("", "", [x], table, is_pure=True, _semantic=_semantic)
 
     np.testing.assert_allclose(evaluate(interpret, hyperbolic, np.float32(0.5)), math.tanh(0.5), rtol=1e-6)
+
+
+def test_unsigned_results_come_in_signed_types_as_in_triton():
+    def functions(x):
+        return libdevice.float_as_uint(-x) >> 31, libdevice.float2uint_rz(x), libdevice.float2ull_ru(x * 2.0**32)
+
+    results = evaluate(interpret, functions, np.float32(3 * 2**30))
+    assert_all_equal(results, [-1, -(2**30), -(2**62)])
+
+
+def _declared(symbol, result):
+    def function(*operands):
+        table = {tuple(operand.dtype for operand in operands): (symbol, result)}
+        return tl.core.extern_elementwise("", "", operands, table, is_pure=True)
+
+    return function
+
+
+@pytest.mark.parametrize(
+    ("symbol", "operands", "result", "expected"),
+    [
+        ("__nv_mul64hi", np.int64([-(2**62), 8]), tl.int64, -2),
+        ("__nv_umul64hi", np.int64([-(2**62), 8]), tl.int64, 6),
+        ("__nv_mulhi", np.uint32([3 * 2**30, 8]), tl.int32, -2),
+        ("__nv_umin", np.int32([-1, 8]), tl.int32, 8),
+        ("__nv_ullmax", np.int64([-1, 8]), tl.int64, -1),
+        ("__nv_fmaf_ru", np.float32([1, 1, 2**-30]), tl.float32, 1 + 2**-23),
+        ("__nv_fast_fdividef", np.float32([1, 4]), tl.float32, 0.25),
+    ],
+)
+def test_a_symbol_says_how_its_operands_are_read(symbol, operands, result, expected):
+    assert evaluate(interpret, _declared(symbol, result), *operands) == expected

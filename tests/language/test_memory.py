@@ -93,3 +93,15 @@ def test_atomics(launch):
     cells, out = np.zeros(2, "i4"), np.zeros(2, "i4")
     launch(_atomics, (1,), cells, out)
     assert (cells.tolist(), out.tolist()) == ([6, 2], [5, 9])
+
+
+@tilewright.jit
+def _far_row(source, out, row):
+    descriptor = tl.make_tensor_descriptor(source, [row + 1, 2**16], [2**16, 1], [1, 4])
+    tl.static_assert(descriptor.type.block_type.shape == (1, 4) and descriptor.strides[1] == 1)
+    tl.store(out, descriptor.strides[0] * row + tl.load(source, cache_modifier="cg"), cache_modifier="none")
+
+
+def test_a_constant_stride_of_a_descriptor_has_64_bits():
+    interpret(_far_row, (1,), np.int32([5]), out := np.zeros(1, "i8"), 2**17)
+    assert out == 2**33 + 5

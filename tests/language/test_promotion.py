@@ -100,3 +100,12 @@ def test_casts_and_nan(launch):
     results = evaluate(launch, conversions, np.float32([2051, -0.5, 0, np.nan]))
     expected = [[2052, -0.5, 0, np.nan], [2050, -0.5, 0, np.nan], [1, 1, 0, 1], [2051, 0, 0, 0], [2051, 0, 0, np.nan]]
     assert_all_equal([result.astype("f4") for result in results], [*expected, [2048, 0.5, 0, np.nan]])
+
+
+def test_clamp_promotes_its_tensors_before_its_numbers():
+    def clamped(whole, half):
+        return tl.clamp(whole, 0.5, half), tl.clamp(0.5, 0.0, half), tl.clamp(whole, 0.5, 2)
+
+    results = evaluate(interpret, clamped, np.int32([0, 3]), np.float16([0.25, 2.5]))
+    assert_all_equal(results, [[0.25, 2.5], [0.25, 0.5], [0.5, 2]])
+    assert [result.dtype for result in results] == ["f2", "f2", "f4"]

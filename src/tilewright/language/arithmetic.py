@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 from tilewright.errors import CompilationError
@@ -12,6 +12,7 @@ from tilewright.ir.kinds import OpKind
 from tilewright.language.constants import PropagateNan
 from tilewright.language.context import builder
 from tilewright.language.dtypes import float32, get_int_dtype, int1, int32, int64
+from tilewright.language.promotion import common_dtype
 from tilewright.language.tensors import (
     broadcast_all,
     cast,
@@ -201,6 +202,9 @@ def maximum(x: Any, y: Any, propagate_nan: PropagateNan = PropagateNan.NONE) -> 
 
 def clamp(x: Any, min: Any, max: Any, propagate_nan: PropagateNan = PropagateNan.NONE) -> Any:
     """`x`, brought within `min` and `max`."""
+    tensors = [value.dtype for value in (x, min, max) if isinstance(value, tensor)]
+    if tensors and (type := reduce(common_dtype, tensors)).is_floating():  # which the numbers among them then take
+        x = convert(x, type)
     return minimum(maximum(x, min, propagate_nan), max, propagate_nan)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilewright.errors import CompilationError
 from tilewright.language import memory
@@ -51,7 +51,12 @@ class _Window(Structure):
         rank = len(self.block_shape)
         self.shape = _scalars(shape, rank, "sizes")
         # Constants stay Python numbers, which no loop carries.
-        self.strides = tuple(known(convert(stride, int64)) for stride in _scalars(strides, rank, "strides"))
+        self._steps = tuple(known(convert(stride, int64)) for stride in _scalars(strides, rank, "strides"))
+
+    @property
+    def strides(self) -> tuple[Any, ...]:
+        """Constant ones are int64 too, so that an offset which a kernel makes of one does not overflow."""
+        return tuple(convert(step, int64) for step in self._steps)
 
     @property
     def block_type(self) -> block_type:
@@ -64,7 +69,7 @@ class _Window(Structure):
         pointers, mask = self.base, to_tensor(True)
         for axis, index in enumerate(indices):
             index = reshape(index, [index.numel if other == axis else 1 for other in range(len(indices))])
-            pointers += convert(index, int64) * self.strides[axis]
+            pointers += convert(index, int64) * self._steps[axis]
             if axis in checked:
                 mask &= (index >= 0) & (index < self.shape[axis])
         return pointers, mask
@@ -121,6 +126,10 @@ def _reducing(atomic: Callable[..., Any]) -> Callable[..., None]:
     return update
 
 
+class _DescriptorType(NamedTuple):
+    block_type: block_type
+
+
 class tensor_descriptor(_Window):
     """A strided array that is read and written in blocks. Outside it, loads give the padding and stores do nothing."""
 
@@ -132,6 +141,10 @@ class tensor_descriptor(_Window):
     @property
     def dtype(self) -> Any:
         return self.base.dtype.element_ty
+
+    @property
+    def type(self) -> _DescriptorType:
+        return _DescriptorType(self.block_type)
 
     def _block(self, offsets: Any) -> tuple[Any, Any]:
         rank = len(self.shape)

@@ -72,8 +72,8 @@ def _fitted(pointer: tensor, *operands: tensor) -> list[Any]:
 
 def _policies(cache: Any, caches: tuple[str, ...], evict: Any) -> dict[str, Any]:
     attrs = {}
-    if cache:
-        attrs["cache"] = one_of(cache, caches, "cache_modifier")
+    if cache and cache != "none":
+        attrs["cache"] = one_of(f".{cache}" if f".{cache}" in caches else cache, caches, "cache_modifier")
     if evict and evict != "evict_normal":
         attrs["evict"] = one_of(evict, ("evict_first", "evict_last"), "eviction_policy")
     return attrs

@@ -145,7 +145,7 @@ def permute(input: Any, *dims: Any, **named: Any) -> Any:
 @method
 def trans(input: Any, *dims: Any, **named: Any) -> Any:
     """Exchange the last two axes, or with `dims` do as `permute` does."""
-    if dims or named:
+    if static_ints(_sizes("dims", dims, named), "an axis"):
         return permute(input, *dims, **named)
     rank = to_tensor(input).ndim
     if rank < 2:

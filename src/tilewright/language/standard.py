@@ -3,6 +3,8 @@
 # ruff: noqa: F401
 from __future__ import annotations
 
+from operator import or_ as _or_combine
+from operator import xor as _xor_combine
 from typing import Any
 
 from tilewright.language.arithmetic import add as _sum_combine

@@ -8,11 +8,17 @@ from typing import Any
 
 from tilewright.errors import CompilationError
 from tilewright.language.constants import constexpr
+from tilewright.language.dtypes import get_int_dtype
 from tilewright.language.structures import Structure
 from tilewright.language.tensors import convert, tensor, to_tensor
 
 # Symbols that differ from the function's name by more than the marks of their operand types.
-_RENAMED = {"isnand": "isnan", "isinfd": "isinf", "signbitd": "signbit", "powi": "pow", "llabs": "abs"}
+_RENAMED = {
+    **{"isnand": "isnan", "isinfd": "isinf", "signbitd": "signbit", "powi": "pow", "llabs": "abs"},
+    **{"mul64hi": "mulhi", "umul64hi": "mulhi", "fast_fdividef": "fast_dividef"},
+    **{f"{mark}{name}": name for mark in ("ll", "ull") for name in ("min", "max")},
+    **{f"fmaf_{mode}": f"fma_{mode}" for mode in ("rn", "rz", "rd", "ru")},
+}
 
 
 def builtin(function: Any) -> Any:
@@ -44,13 +50,18 @@ def extern_elementwise(
     if types not in arg_type_symbol_dict:
         raise CompilationError(f"the external function takes {list(arg_type_symbol_dict)}, not {types}")
     symbol, result = arg_type_symbol_dict[types]
-    return convert(_function_for(symbol)(*operands), result)
+    name = symbol.removeprefix("__nv_")
+    return convert(_function_for(name, symbol)(*(_as_read_by(name, operand) for operand in operands)), result)
 
 
-def _function_for(symbol: str) -> Callable[..., Any]:
+def _as_read_by(name: str, x: tensor) -> Any:
+    """A C function sees only an integer's bits. Its name says whether they have a sign."""
+    return convert(x, get_int_dtype(x.dtype.int_bitwidth, not name.startswith("u"))) if x.dtype.is_int() else x
+
+
+def _function_for(name: str, symbol: str) -> Callable[..., Any]:
     from tilewright.language.extra import libdevice
 
-    name = symbol.removeprefix("__nv_")
     for stem in (name, name.removesuffix("f"), name.removesuffix("ll")):
         for candidate in (_RENAMED.get(stem, stem), stem[1:] if stem[:1] in "fdu" else ""):
             if candidate in libdevice.__all__:

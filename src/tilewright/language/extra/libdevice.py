@@ -128,8 +128,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "rhadd": lambda x, y: (_integer(x) | y) - ((x ^ y) >> 1),
     "int_as_float": partial(_reinterpret, int32, float32),
     "uint_as_float": partial(_reinterpret, uint32, float32),
-    "float_as_int": partial(_reinterpret, float32, int32),
-    "float_as_uint": partial(_reinterpret, float32, uint32),
+    **dict.fromkeys(("float_as_int", "float_as_uint"), partial(_reinterpret, float32, int32)),  # signed, as in Triton
     "longlong_as_double": partial(_reinterpret, int64, float64),
     "double_as_longlong": partial(_reinterpret, float64, int64),
     "double2hiint": lambda x: convert(_reinterpret(float64, int64, x) >> 32, int32),

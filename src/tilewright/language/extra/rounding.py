@@ -101,7 +101,8 @@ def _arithmetic(name: str, mode: str, *operands: Any) -> Any:
 
 
 def _to_integer(source: dtype, to: dtype, mode: str, x: Any) -> Any:
-    return convert(apply(_TO_WHOLE[mode], convert(x, source)), to)
+    """Triton gives the bits of an unsigned result in the signed type."""
+    return convert(convert(apply(_TO_WHOLE[mode], convert(x, source)), to), get_int_dtype(to.int_bitwidth, True))
 
 
 def _to_float(source: dtype, to: dtype, mode: str, x: Any) -> Any:
