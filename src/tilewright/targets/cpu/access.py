@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tilewright.analysis.addresses import Bound, Level
+from tilewright.analysis.addresses import Bound, Level, OneQuotient, Stride
 from tilewright.ir import ops
 from tilewright.ir.graph import Operation
 from tilewright.ir.match import mask_of
@@ -12,13 +12,16 @@ from tilewright.ir.types import I1, I64
 from tilewright.ir.values import Constant, Value, literal
 from tilewright.targets.cpu import memory
 from tilewright.targets.cpu.frame import Frame
+from tilewright.targets.cpu.patterns import find_pattern
 from tilewright.targets.cpu.scoped import boolean, position_value
 from tilewright.targets.cpu.sink import Chunk
-from tilewright.targets.cpu.steps import vector_axis
+from tilewright.targets.cpu.steps import squeeze, vector_axis
 from tilewright.targets.cpu.survey import evaluate_polynomial, follow
 
 STREAM_ALIGNMENT = 16
 _LEAST_PAGE = 4096
+_LEAST_RUN = 4  # chunks
+_SPACED_STEPS = (2, 3, 4)
 
 
 class Run(NamedTuple):
@@ -38,12 +41,21 @@ class Access:
         self.element = self.pointer.type.pointee
         axis, addresses = vector_axis(self.pointer.type), frame.plan.addresses
         self.stride = addresses.stride(self.pointer, axis)
+        if self.stride and op.kind is ops.LOAD and self._repeats_soon(self.stride):
+            self.stride = None
         self.conditions = self.stride.conditions if self.stride else ()
         self.bounds = addresses.mask_bounds(self.mask, axis)
         self.is_masked = literal(self.mask) != 1
         self.is_contiguous = bool(self.stride and self.stride.step.constant == 1)
+        self._spaced_steps = _SPACED_STEPS if frame.unit.has_mask_registers and not op.attrs.get("volatile") else ()
         self._short_steps = (0, 1, -1, 2) if op.kind is ops.LOAD else (1, -1)
         self._attrs = {"volatile": True} if op.attrs.get("volatile") else {}
+
+    def _repeats_soon(self, stride: Stride) -> bool:
+        """Whether runs are too short to repay a survey each. A pattern of lanes may still hold."""
+        longest = min(_LEAST_RUN * self.frame.unit.vector_bytes // 4, squeeze(self.pointer.type)[-1])
+        quotients = [condition for condition in stride.conditions if isinstance(condition, OneQuotient)]
+        return any((literal(q.divisor) or longest * q.step) < longest * q.step for q in quotients)
 
     @property
     def is_compact(self) -> bool:
@@ -78,13 +90,26 @@ class Access:
                 chunk.evaluator.known[part.mask, follow(self.frame.b, part, index)] = true
 
     def load(self, chunk: Chunk, run: Run | None) -> Value:
-        frame, b, width = self.frame, self.frame.b, chunk.evaluator.width
+        b, width = self.frame.b, chunk.evaluator.width
         mask, other = chunk.of(self.mask), chunk.of(self.op.operands[2])
         if literal(mask) == 0:
             return other
         if width == 1:
             return b.load(self._pointers(chunk), mask, other, **self._attrs)
         mask, other = b.spread(mask, width), b.spread(other, width)
+        pattern = None if run or self._attrs else find_pattern(chunk.evaluator, self.pointer, chunk.index(self.pointer))
+        if not pattern or not memory.is_dense(pattern.offsets):
+            return self._load_lanes(chunk, run, mask, other)
+        b.location = self.op.location
+        return b.choose(
+            b.and_(pattern.holds, b.every_lane(mask)),
+            lambda: [memory.load_dense(b, pattern.start, pattern.offsets)],
+            lambda: [memory.gather(b, self._pointers(chunk.fork()), mask, other, self.frame.dummy(self.element))],
+            likely=True,
+        )[0]
+
+    def _load_lanes(self, chunk: Chunk, run: Run | None, mask: Value, other: Value) -> Value:
+        frame, b, width = self.frame, self.frame.b, chunk.evaluator.width
         start, step, is_regular = self._place(chunk, run)
         is_native = literal(step) == 1 and frame.unit.masks(self.element)
         if literal(mask) != 1 and not is_native:
@@ -126,7 +151,8 @@ class Access:
         # AVX2's masked store waits for the cache line, so at the edges of rows single stores are quicker.
         is_hot = frame.unit.has_mask_registers or not self.bounds.is_complete
         is_native = literal(step) == 1 and frame.unit.masks(self.element) and is_hot
-        if literal(mask) != 1 and not is_native:
+        is_spaced = literal(step) in self._spaced_steps
+        if literal(mask) != 1 and not is_native and not is_spaced:
             is_whole = b.every_lane(mask) if literal(step) in self._short_steps else boolean(False)
             is_regular = b.and_(is_regular, is_whole)
 
@@ -139,6 +165,8 @@ class Access:
         def direct() -> None:
             if literal(step) == 1:
                 b.choose(b.and_(streams, b.every_lane(mask)) if is_native else streams, past_the_cache, plainly)
+            elif is_spaced:
+                memory.store_spaced(b, start, literal(step), values, mask)
             else:
                 memory.store_strided(b, start, step, values)
 

@@ -85,6 +85,9 @@ class Evaluator:
         twin.known = dict(self.known)
         return twin
 
+    def one_lane(self) -> Evaluator:
+        return Evaluator(self.frame, self._reads, 1)
+
     def reads(self, tile: Value) -> bool:
         return tile in self._reads
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+
 from tilewright.ir.builder import Builder
 from tilewright.ir.graph import Function
 from tilewright.ir.types import I1, I64, PointerType, Type, vector_of
 from tilewright.ir.values import Constant, Value, literal
+from tilewright.targets.cpu.costs import power_of_two_in
 from tilewright.targets.cpu.frame import Frame
 from tilewright.targets.cpu.scoped import ScopedBuilder, iota
 
@@ -33,13 +36,41 @@ def load_strided(b: ScopedBuilder, start: Value, step: Value, width: int, steady
         return b.choose(b.eq(step, 1), lambda: [read(0, width)], one_by_one)[0]
     if abs(known) > _WIDEST_SHUFFLED_STEP:
         return one_by_one()[0]
-    # Two loads that overlap in the middle cover the span, and read nothing beyond its ends.
-    least, most = sorted((0, known * (width - 1)))
-    half = width if known == -1 else (abs(known) * width + 1) // 2
-    upper = most + 1 - half
-    wanted = (known * lane for lane in range(width))
-    lanes = [at - least if at - least < half else half + at - upper for at in wanted]
-    return b.shuffle(read(least, half), read(upper, half), lanes)
+    return _picked(b, read, [known * lane for lane in range(width)])
+
+
+def is_dense(offsets: Sequence[int]) -> bool:
+    return max(offsets) - min(offsets) < _WIDEST_SHUFFLED_STEP * len(offsets)
+
+
+def load_dense(b: ScopedBuilder, start: Value, offsets: Sequence[int]) -> Value:
+    """Every lane is read, and so are the elements between them."""
+
+    def read(offset: int, lanes: int) -> Value:
+        return b.load(b.addptr(start, offset), None, Constant(vector_of(lanes, start.type.pointee), 0))
+
+    return _picked(b, read, offsets)
+
+
+def _picked(b: ScopedBuilder, read: Callable[[int, int], Value], offsets: Sequence[int]) -> Value:
+    """Two loads that overlap in the middle cover the span, and read nothing beyond its ends."""
+    least, span = min(offsets), max(offsets) - min(offsets) + 1
+    if span == 1:
+        return b.spread(read(least, 1), len(offsets))
+    half = power_of_two_in(span if span <= len(offsets) else max(span - 1, 2))
+    lower = read(least, half)
+    upper = read(least + span - half, half) if half < span else lower
+    return b.shuffle(lower, upper, [at - least + (2 * half - span) * (at - least >= half) for at in offsets])
+
+
+def store_spaced(b: ScopedBuilder, start: Value, step: int, values: Value, mask: Value) -> None:
+    """With masked stores, which leave the elements between the lanes alone."""
+    width = values.type.size
+    for offset in range(0, step * (width - 1) + 1, width):
+        places = range(offset, offset + width)
+        lanes = [width if place % step else place // step for place in places]
+        spaced, wanted = (b.shuffle(vector, Constant(vector.type, 0), lanes) for vector in (values, mask))
+        b.store(b.addptr(start, offset), spaced, wanted)
 
 
 def store_strided(b: ScopedBuilder, start: Value, step: Value, values: Value) -> None:

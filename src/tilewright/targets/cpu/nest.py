@@ -20,7 +20,7 @@ from tilewright.targets.cpu.columns import emit_by_columns, runs_down_columns
 from tilewright.targets.cpu.costs import power_of_two_in, unrolling_of
 from tilewright.targets.cpu.evaluate import Evaluator
 from tilewright.targets.cpu.frame import Frame
-from tilewright.targets.cpu.prefetch import fetch_chunk
+from tilewright.targets.cpu.prefetch import fetch_chunk, fetch_row_ahead, has_scattered_rows
 from tilewright.targets.cpu.rows import Findings, RowSurvey
 from tilewright.targets.cpu.scoped import Position, boolean, position_value
 from tilewright.targets.cpu.sink import Chunk, Sink, split_state
@@ -81,8 +81,20 @@ class _NestEmitter:
             b.choose(self.store.is_fused, lambda: (), _NestEmitter(frame, drain, nest.staging).emit, likely=True)
 
     def _whole_row(self, row: Row) -> None:
+        for access, is_wanted in self._fetched_by_rows():
+            fetch_row_ahead(Evaluator(self.frame, self.nest.reads, 1), access, row, is_wanted)
         for sink, own in self._split(self._row(row, list(itertools.chain(*self.initial)))):
             sink.end_row(row, own)
+
+    def _fetched_by_rows(self) -> list[tuple[Operation, Value]]:
+        """The accesses that no forecast covers, each with when a prefetch is of use."""
+        plan = self.frame.plan
+        accesses = [(op, boolean(True)) for op in self.nest.loads if op not in self.frame.forecasts]
+        accesses += [(op, boolean(True)) for op in self.nest.sinks if op.kind is ops.ATOMIC]
+        if self.store and not self.drained:
+            accesses.append((self.store.access.op, self.b.not_(self.store.streams)))
+        is_tuned = not plan.is_sprawling
+        return [item for item in accesses if is_tuned and has_scattered_rows(item[0].operands[0], plan.addresses)]
 
     def _split(self, state: State) -> Iterable[tuple[Sink, State]]:
         return zip(self.sinks, split_state(state, self.initial), strict=True)

@@ -7,9 +7,10 @@ programs, and guesses that it will move as far again. A wrong guess costs only b
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from tilewright.analysis.addresses import Addresses
 from tilewright.ir import ops
 from tilewright.ir.graph import Operation
 from tilewright.ir.match import mask_of
@@ -25,6 +26,8 @@ from tilewright.targets.cpu.unit import CACHE_LINE
 
 _READ, _WRITE, _DATA, _FIRST_LEVEL, _SECOND_LEVEL = 0, 1, 1, 3, 2  # as `llvm.prefetch` numbers them
 _LEAD_BYTES = 2048
+_LEAST_ROWS = 8
+_SHORT_ROW_BYTES = range(CACHE_LINE, 1025)
 _MOST_IN_LOOP = 2  # prefetches of one tile for four steps of a dot
 
 
@@ -138,6 +141,31 @@ class Shares:
     def _first_row(self, turn: Value) -> Value:
         b = self._frame.b
         return b.mul(b.shr(turn, self._turns_for_row.bit_length() - 1), self._rows_in_turn)
+
+
+def fetch_row_ahead(scalars: Evaluator, access: Operation, row: Sequence[Position], is_wanted: Value) -> None:
+    """A later row of the same tile. Short rows far apart defeat the processor's own prefetcher."""
+    frame, b, pointer = scalars.frame, scalars.b, access.operands[0]
+    *_, rows, columns = squeeze(pointer.type)
+    row_bytes = columns * pointer.type.pointee.element_bytes
+    ahead = b.add(position_value(row[-1]), min(-(-_LEAD_BYTES // row_bytes), rows // 4))
+
+    def fetch() -> None:
+        start = scalars.fork().at(pointer, index_in(pointer.type, (*row[:-1], ahead, 0), 0))
+        offsets = [*range(0, row_bytes, CACHE_LINE), row_bytes - 1]
+        purpose = _READ if access.kind is ops.LOAD else _WRITE
+        _fetch(frame, b.bitcast(start, PointerType(U8)), offsets, _FIRST_LEVEL, purpose)
+
+    b.choose(b.and_(is_wanted, b.lt(ahead, rows)), fetch)
+
+
+def has_scattered_rows(pointer: Value, addresses: Addresses) -> bool:
+    """Whether a tile has enough short, contiguous rows for `fetch_row_ahead`, and they are not known to adjoin."""
+    *outer, columns = squeeze(pointer.type)
+    if not outer or outer[-1] < _LEAST_ROWS or columns * pointer.type.pointee.element_bytes not in _SHORT_ROW_BYTES:
+        return False
+    between, along = (addresses.stride(pointer, axis) for axis in long_axes(pointer.type)[-2:])
+    return bool(along and along.step.constant == 1) and not (between and between.step.constant in (0, columns))
 
 
 def fetch_for_writing(frame: Frame, address: Value) -> None:

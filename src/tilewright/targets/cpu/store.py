@@ -26,7 +26,7 @@ class NestStore:
         self.is_fused = boolean(True)  # whether it goes to memory while the nest's loads are still going on
         self._nest = nest
         self._row_bytes = nest.shape[-1] * access.element.element_bytes
-        self._streams = boolean(False)
+        self.streams = boolean(False)
 
     def prepare(self, scalars: Evaluator) -> None:
         access, frame, b = self.access, scalars.frame, scalars.b
@@ -41,7 +41,7 @@ class NestStore:
         if not frame.plan.may_synchronise and access.is_contiguous and access.is_compact and is_worthwhile:
             frame.has_streamed = True
             programs = -(-_STREAMED_BYTES // (access.pointer.type.size * size))
-            self._streams = b.all_of([b.ge(reduce(b.mul, frame.grid), programs), is_apart, self.is_fused])
+            self.streams = b.all_of([b.ge(reduce(b.mul, frame.grid), programs), is_apart, self.is_fused])
 
     def emit(self, chunk: Chunk, values: Value, run: Run | None) -> None:
         access, staging, frame, b = self.access, self._nest.staging, self.access.frame, self.access.frame.b
@@ -66,4 +66,4 @@ class NestStore:
         unit = STREAM_ALIGNMENT if self._row_bytes >= _LONG_ROW_BYTES else CACHE_LINE
         if width * self.access.element.element_bytes % unit:
             return boolean(False)
-        return b.and_(self._streams, b.eq(b.and_(b.cast(origin, I64), unit - 1), 0))
+        return b.and_(self.streams, b.eq(b.and_(b.cast(origin, I64), unit - 1), 0))
