@@ -1,1 +1,1 @@
-"""Tools that find faults: the reference interpreter and the differential fuzzer."""
+"""Tools that find faults: the reference interpreter, the sanitizer, and the page that explains a compilation."""

@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from .accesses import Access
 from .clocks import Clocks
 from .errors import BadAddressError, MisalignedAddressError
-from .races import Access, RaceDetector
+from .races import RaceDetector
 from .report import Counters
 from .segments import GlobalMemory, Segment, align_up, describe_host_address
 from .types import Array

@@ -5,105 +5,15 @@ write. Everything else that a later access could conflict with waits in logs, wh
 read is only appended there, so reading is cheap and writes do the work.
 """
 
-from dataclasses import dataclass
-from functools import lru_cache
-
 import numpy as np
 
+from .accesses import Access, AccessLog, cells_of, per_cell
 from .clocks import AGENT_BITS, AGENT_MASK, FENCED, Clocks
-from .errors import MissingFenceError, RaceError, SimulationError, Site, UnfinishedCopyError, UninitializedReadError
+from .errors import MissingFenceError, RaceError, SimulationError, UnfinishedCopyError, UninitializedReadError
 from .segments import Segment
 from .types import Array
 
-_NOTHING = np.zeros(0, np.int64)
 _LONG_AGO = 1  # in the shadow: written, but by nothing that could still conflict. Zero is never written.
-
-
-@dataclass(slots=True)
-class Access:
-    """One instruction's use of `size` bytes at each of `addresses`."""
-
-    site: Site
-    threads: Array  # the thread behind each address; with `proxy`, the threads that issue all of them together
-    addresses: Array
-    size: int
-    agents: Array | None = None  # the asynchronous unit behind each address, if it is not the thread
-    strong: bool = False  # atomic, volatile or with a scope: two of these never race
-    proxy: bool = False  # made by TMA or wgmma
-    non_coherent: bool = False
-
-    def part(self, chosen: Array) -> "Access":
-        threads = self.threads if self.proxy else self.threads[chosen]
-        agents = None if self.agents is None else self.agents[chosen]
-        addresses = self.addresses[chosen]
-        return Access(self.site, threads, addresses, self.size, agents, self.strong, self.proxy, self.non_coherent)
-
-
-def _cells(offsets: Array, size: int, cell: int) -> Array:
-    first = offsets >> (cell.bit_length() - 1)
-    return first if size == cell else first.repeat(size // cell) + _ramp(len(first), size // cell)
-
-
-@lru_cache(maxsize=64)
-def _ramp(count: int, period: int) -> Array:
-    return np.arange(count * period) % period
-
-
-def _per_cell(values: Array, size: int, cell: int) -> Array:
-    return values if size == cell else values.repeat(size // cell)
-
-
-class _Log:
-    """Accesses of one kind, kept as they came until someone has to search them."""
-
-    def __init__(self, clocks: Clocks, verb: str) -> None:
-        self.verb = verb
-        self.in_use = False
-        self._clocks = clocks
-        self._barriers = clocks.barriers
-        self._recent: list[tuple[Array, int, Array]] = []
-        self._recent_async: list[tuple[Array, int, Array]] = []
-        self._cells, self._stamps, self._cell = _NOTHING, _NOTHING, 16
-
-    def add(self, offsets: Array, size: int, stamps: Array, asynchronous: bool = False) -> None:
-        if self._barriers != self._clocks.barriers:
-            self._barriers = self._clocks.barriers
-            self._recent.clear()
-        (self._recent_async if asynchronous else self._recent).append((offsets, size, stamps))
-        self.in_use = True
-
-    def meet(self, cells: Array, cell: int, forget: bool = False) -> tuple[Array, Array]:
-        """Every pair of one of `cells` and a logged access to it: the former's position, and the latter's stamp."""
-        self._gather(cell)
-        if not len(self._cells) or not len(cells):
-            return _NOTHING, _NOTHING
-        before = int(cells.min()) - 1
-        wanted = np.zeros(int(cells.max()) - before + 2, bool)
-        wanted[cells - before] = True
-        hit = wanted.take(self._cells - before, mode="clip")
-        if not np.count_nonzero(hit):
-            return _NOTHING, _NOTHING
-        logged, stamps = self._cells[hit], self._stamps[hit]
-        if forget:
-            self._cells, self._stamps = self._cells[~hit], self._stamps[~hit]
-        order = np.argsort(cells, kind="stable")
-        first = np.searchsorted(cells[order], logged, "left")
-        counts = np.searchsorted(cells[order], logged, "right") - first
-        positions = np.arange(counts.sum()) + (first - (np.cumsum(counts) - counts)).repeat(counts)
-        return order[positions], stamps.repeat(counts)
-
-    def _gather(self, cell: int) -> None:
-        current = self._barriers == self._clocks.barriers
-        entries = (self._recent if current else []) + self._recent_async
-        if current and not entries and cell == self._cell:
-            return
-        entries.append((self._cells * self._cell, self._cell, self._stamps))
-        cells = np.concatenate([_cells(offsets, size, cell) for offsets, size, _ in entries])
-        stamps = np.concatenate([_per_cell(stamps, size, cell) for _, size, stamps in entries])
-        keep = self._clocks.unsettled(stamps)
-        self._cells, self._stamps, self._cell = cells[keep], stamps[keep], cell
-        self._recent, self._recent_async, self._barriers = [], [], self._clocks.barriers
-        self.in_use = len(self._cells) > 0
 
 
 class RaceDetector:
@@ -118,20 +28,20 @@ class RaceDetector:
         self._readers: Array | None = None
         if clocks.uses_async_proxy and segment.space == "shared":
             self._readers = np.zeros(len(segment.bytes) // self._cell, np.int64)
-        self._reads = _Log(clocks, "reads")
-        self._strong_reads = _Log(clocks, "reads")
-        self._strong_writes = _Log(clocks, "writes")
-        self._twins = _Log(clocks, "writes")  # writes of the same value as the shadow's, and not ordered with it
+        self._reads = AccessLog(clocks, "reads")
+        self._strong_reads = AccessLog(clocks, "reads")
+        self._strong_writes = AccessLog(clocks, "writes")
+        self._twins = AccessLog(clocks, "writes")  # writes of the same value as the shadow's, and not ordered with it
 
     def read(self, access: Access, offsets: Array) -> None:
         if access.size < self._cell:
             self._refine(access.size)
         stamps = self._stamp(access)
         if self._shadow is not None or self._segment.space == "shared":
-            cells = _cells(offsets, access.size, self._cell)
+            cells = cells_of(offsets, access.size, self._cell)
             self._check_read(access, cells)
             if self._readers is not None and not (access.proxy or access.strong):
-                self._readers[cells] = _per_cell(stamps, access.size, self._cell)
+                self._readers[cells] = per_cell(stamps, access.size, self._cell)
         log = self._strong_reads if access.strong else self._reads
         log.add(offsets, access.size, stamps, access.agents is not None)
 
@@ -167,8 +77,8 @@ class RaceDetector:
     def _begin_write(self, access: Access, offsets: Array) -> tuple[Array, Array, Array]:
         if access.size < self._cell:
             self._refine(access.size)
-        cells = _cells(offsets, access.size, self._cell)
-        return cells, _per_cell(self._stamp(access), access.size, self._cell), self._writers().take(cells)
+        cells = cells_of(offsets, access.size, self._cell)
+        return cells, per_cell(self._stamp(access), access.size, self._cell), self._writers().take(cells)
 
     def _write_strongly(self, access: Access, cells: Array, stamps: Array, earlier: Array) -> None:
         self._require(access, "writes", cells, np.arange(len(cells)), earlier, "writes")

@@ -6,8 +6,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from .accesses import Access
 from .errors import Site, SourceLine
-from .races import Access
 from .types import WARP
 
 _BANKS = 32

@@ -15,6 +15,7 @@ from . import (  # noqa: F401
     matrix,
     mbarrier,
     move,
+    tensor_maps,
     warp,
     wgmma,
 )

@@ -6,11 +6,11 @@ says so, so any earlier use of the destination is reported.
 
 import numpy as np
 
+from ..accesses import Access
 from ..block import Block, Step
 from ..clocks import AsyncGroups
 from ..decoding import Decoding, instruction
 from ..errors import IllegalInstructionError, MisalignedAddressError, SimulationError, UnfinishedCopyError
-from ..races import Access
 from ..types import PRED, U32, Array
 
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from .. import floats
+from ..accesses import Access
 from ..block import Block, Paths, Step
 from ..decoding import SCOPES, Decoding, do_nothing, instruction
-from ..races import Access
 from ..types import F32, HALVES, Array, Type
 from .floating import extreme
 from .synchronizing import Polls, Releases

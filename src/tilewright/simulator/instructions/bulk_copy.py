@@ -1,4 +1,4 @@
-"""TMA: bulk copies of bytes or of boxes of a tensor, and the tensor maps that describe those.
+"""TMA: bulk copies of bytes or of boxes of a tensor.
 
 As with `cp.async`, the bytes move at once and belong to an asynchronous unit: a load's is its mbarrier, and a store has
 one for reading and one for writing, since a thread can wait for either.
@@ -10,31 +10,29 @@ from dataclasses import dataclass
 import numpy as np
 
 from .. import floats, tensor_map
+from ..accesses import Access
 from ..block import Block, Step
 from ..clocks import AsyncGroups
-from ..decoding import SCOPES, Decoding, do_nothing, instruction
+from ..decoding import Decoding, do_nothing, instruction
 from ..errors import (
     IllegalInstructionError,
     MisalignedAddressError,
-    MissingFenceError,
     SimulationError,
     Site,
     UnfinishedCopyError,
 )
 from ..memory import BASE
-from ..races import Access
 from ..syntax import Address, Operand
 from ..tensor_map import TensorMap
 from ..types import S32, U32, Array, Type
 from .atomics import OPERATIONS, operation
 from .floating import extreme
 from .mbarrier import MBarriers, barrier_access
-from .warp import aligned
+from .tensor_maps import read_map
 
 _SHARED = ("shared::cta", "shared::cluster")
 _REDUCTIONS = [name for name in OPERATIONS if name not in ("exch", "cas")]
 _RANKS = tuple(f"{rank}d" for rank in range(1, tensor_map.MAX_RANK + 1))
-_MAP_OFFSETS = np.arange(0, tensor_map.SIZE, 16)
 
 
 @dataclass
@@ -55,7 +53,6 @@ class _Bulk:
     def __init__(self, block: Block) -> None:
         self.groups = AsyncGroups(block.width)
         self.reading: dict[int, tuple[int, Site]] = {}  # by thread: its latest store that may still read
-        self.unfenced_maps: dict[int, Site] = {}  # by address: where the map was changed
 
     def complaint(self) -> SimulationError | None:
         message = "the block ends while this copy may still be reading its shared memory"
@@ -68,12 +65,6 @@ def _one_by_one(mask: Array) -> Array:
 
 def _access(site: Site, thread: Array, addresses: Array, size: int, agent: int, strong: bool = False) -> Access:
     return Access(site, thread, addresses, size, np.full(len(addresses), agent), strong, proxy=True)
-
-
-def _map_access(site: Site, thread: Array, address: int, alignment: int) -> Access:
-    if address % alignment:
-        raise MisalignedAddressError(f"this tensor map must be aligned to {alignment} bytes")
-    return Access(site, thread.repeat(len(_MAP_OFFSETS)), address + _MAP_OFFSETS, 16)
 
 
 def _plan_bytes(op: Decoding, shared: Operand, global_: Operand, size: Operand) -> Plan:
@@ -97,7 +88,7 @@ def _plan_box(op: Decoding, shared: Operand, tensor: Operand, loads: bool) -> Pl
     coordinates = [op.source(each, S32) for each in operands]
 
     def plan(block: Block, thread: Array) -> _Transfer:
-        map = _read_map(block, op.site, thread, int(maps(block, thread)[0]))
+        map = read_map(block, op.site, thread, int(maps(block, thread)[0]))
         corner = [int(block.registers[slot].view(np.int32)[thread[0]]) for slot in coordinates]
         start = int(near(block, thread)[0])
         if map.rank != rank:
@@ -114,15 +105,6 @@ def _plan_box(op: Decoding, shared: Operand, tensor: Operand, loads: bool) -> Pl
         return _Transfer(map.chunks(start, len(addresses) * map.type.bytes), addresses, inside, map.type.bytes, map)
 
     return plan
-
-
-def _read_map(block: Block, site: Site, thread: Array, address: int) -> TensorMap:
-    if changed_at := block.state(_Bulk).unfenced_maps.get(address):
-        raise MissingFenceError(f"the tensor map was changed at {changed_at}, and no fence.proxy.tensormap acquired it")
-    map = TensorMap(block.memory.load("generic", _map_access(site, thread, address, 64), counted=False).tobytes())
-    if problem := map.problem():
-        raise IllegalInstructionError(f"invalid tensor map: {problem}")
-    return map
 
 
 @instruction("cp.async.bulk", "cp.async.bulk.tensor", "cp.reduce.async.bulk", "cp.reduce.async.bulk.tensor")
@@ -239,63 +221,3 @@ def _prefetch(op: Decoding) -> Step:
     op.choice(("global",))
     op.addresses(op.operands(2 - is_tensor + op.skip_cache_hints())[0], "generic")
     return do_nothing
-
-
-@instruction("tensormap.replace.tile")
-def _replace(op: Decoding) -> Step:
-    op.require_target("sm_90a")
-    name, space = op.choice(tensor_map.FIELDS), op.space("global", "shared")
-    op.choice(("b1024",))
-    field, offset = tensor_map.FIELDS[name][:2]
-    type = op.type(f"b{8 * field.base.itemsize}")
-    operands = op.operands(3 if field.shape else 2)
-    if field.shape:
-        offset += op.immediate(operands[1], range(field.shape[0])) * type.bytes
-    maps, values = op.addresses(operands[0], space), op.source(operands[-1], type)
-
-    def step(block: Block, mask: Array) -> None:
-        threads = mask.nonzero()[0]
-        addresses = maps(block, threads)
-        block.memory.store(
-            space, Access(op.site, threads, addresses + offset, type.bytes), block.registers[values][mask]
-        )
-        block.state(_Bulk).unfenced_maps.update(dict.fromkeys(addresses.tolist(), op.site))
-
-    return step
-
-
-@instruction("tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic")
-def _publish_map(op: Decoding) -> Step:
-    op.require(90)
-    for required in (("release",), SCOPES, ("sync",), ("aligned",)):
-        op.choice(required)
-    destination, source, size = op.operands(3)
-    op.immediate(size, (tensor_map.SIZE,))
-    far, near = op.addresses(destination, "global"), op.addresses(source, "shared")
-
-    def step(block: Block, mask: Array) -> None:
-        for thread in _one_by_one(mask)[::32]:
-            address = int(far(block, thread)[0])
-            encoded = block.memory.load("shared", _map_access(op.site, thread, int(near(block, thread)[0]), 128))
-            block.memory.store("global", _map_access(op.site, thread, address, 128), encoded)
-            block.state(_Bulk).unfenced_maps[address] = op.site
-
-    return aligned(op, step)
-
-
-@instruction("fence.proxy.tensormap::generic")
-def _tensor_map_fence(op: Decoding) -> Step:
-    op.require(90)
-    op.choice(SCOPES)
-    if op.choice(("acquire", "release")) == "release":
-        op.operands(0)
-        return do_nothing
-    address, size = op.operands(2)
-    op.immediate(size, (tensor_map.SIZE,))
-    maps = op.addresses(address, "generic")
-
-    def step(block: Block, mask: Array) -> None:
-        for acquired in set(maps(block, mask.nonzero()[0]).tolist()):
-            block.state(_Bulk).unfenced_maps.pop(acquired, None)
-
-    return step

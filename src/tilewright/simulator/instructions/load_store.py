@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from ..accesses import Access
 from ..block import Block, Paths, Step
 from ..decoding import SCOPES, Decoding, do_nothing, instruction
-from ..races import Access
 from ..syntax import Address, Operand
 from ..types import BITS, FLOATS, INTEGERS, RAW, Array, Type
 from .synchronizing import Polls, Releases

@@ -7,9 +7,9 @@ import operator
 
 import numpy as np
 
+from ..accesses import Access
 from ..block import Block, Step
 from ..decoding import Decoding, instruction, pure_step
-from ..races import Access
 from ..types import B32, F64, WARP, Array, Type
 from .warp import aligned
 

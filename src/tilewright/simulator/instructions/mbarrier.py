@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..accesses import Access
 from ..block import Block, Paths, Step
 from ..clocks import merge
 from ..decoding import SCOPES, Decoding, instruction
 from ..errors import IllegalInstructionError, SimulationError, Site, UnfinishedCopyError
 from ..memory import BASE, WINDOWS
-from ..races import Access
 from ..syntax import Operand
 from ..types import B64, PRED, U32, Array
 from .async_copy import CopyUnits

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from ..accesses import Access
 from ..block import Block, Paths
 from ..clocks import merge
 from ..memory import WINDOW_BITS
-from ..races import Access
 from ..types import Array
 
 

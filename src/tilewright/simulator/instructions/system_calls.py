@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..accesses import Access
 from ..block import Block
 from ..errors import IllegalInstructionError, Site, TrapError
-from ..races import Access
 from ..segments import align_up
 
 _CONVERSION = re.compile(r"%([-+ #0]*\d{0,4}(?:\.\d{0,4})?)(hh|h|ll|l|z)?(.?)", re.DOTALL)

@@ -9,10 +9,10 @@ from functools import lru_cache
 
 import numpy as np
 
+from ..accesses import Access
 from ..block import Block, Step
 from ..decoding import Decoding, instruction
 from ..errors import IllegalInstructionError
-from ..races import Access
 from ..syntax import Operand
 from ..tensor_map import swizzled
 from ..types import B32, B64, WARPGROUP, Array, Type
