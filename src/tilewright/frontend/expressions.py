@@ -9,7 +9,7 @@ from types import MethodType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from tilewright.errors import CompilationError, Location, UnsupportedLanguageConstruct
-from tilewright.frontend import python_builtins
+from tilewright.frontend import debugging, python_builtins
 from tilewright.frontend.merging import Join, Mismatch, Unusable, Variables
 from tilewright.frontend.operators import OPERATORS, connect
 from tilewright.language.constants import unwrap
@@ -120,11 +120,11 @@ class Expressions:
         raise CompilationError(f"{what} has no attribute {name}", hint=hint)
 
     def visit_Tuple(self, node: ast.Tuple | ast.List) -> tuple[Any, ...]:
-        return tuple(self._spread(node.elts))
+        return tuple(self.spread(node.elts))
 
     visit_List = visit_Tuple
 
-    def _spread(self, nodes: list[ast.expr]) -> list[Any]:
+    def spread(self, nodes: list[ast.expr]) -> list[Any]:
         values: list[Any] = []
         for node in nodes:
             if isinstance(node, ast.Starred):
@@ -210,7 +210,10 @@ class Expressions:
         return "".join(map(self.visit, node.values))
 
     def visit_FormattedValue(self, node: ast.FormattedValue) -> str:
-        value = known(self.visit(node.value))
+        return self.formatted(node, self.visit(node.value))
+
+    def formatted(self, node: ast.FormattedValue, value: Any) -> str:
+        value = known(value)
         if node.conversion != -1:
             value = {"s": str, "r": repr, "a": ascii}[chr(node.conversion)](value)
         return format(value, self.visit(node.format_spec) if node.format_spec else "")
@@ -240,7 +243,7 @@ class Expressions:
         if node.args.posonlyargs or node.args.vararg or node.args.kwonlyargs or node.args.kwarg:
             self.locate(node)
             raise UnsupportedLanguageConstruct("a lambda in a kernel takes only plain parameters", hint="use @jit")
-        names, defaults = [argument.arg for argument in node.args.args], self._spread(node.args.defaults)
+        names, defaults = [argument.arg for argument in node.args.args], self.spread(node.args.defaults)
         captured, required = dict(self.variables), len(names) - len(defaults)
 
         def function(*args: Any) -> Any:
@@ -257,22 +260,26 @@ class Expressions:
 
     def visit_Call(self, node: ast.Call) -> Any:
         function = self.visit(node.func)
-        args = self._spread(node.args[:1])
+        if function is print:
+            return debugging.print_values(self, node)
+        args = self.spread(node.args[:1])
         if function is static_assert and args and known(args[0]) is True:
             return None  # as in Triton, a message that is not shown need not make sense
-        args += self._spread(node.args[1:])
-        kwargs: dict[str, Any] = {}
-        for keyword in node.keywords:
-            value = self.visit(keyword.value)
-            kwargs |= {keyword.arg: value} if keyword.arg else value
+        args += self.spread(node.args[1:])
+        kwargs = self.keywords(node)
         self.locate(node)
-        if function is print:
-            return python_builtins.print_values(node, args, **kwargs)
         if function is breakpoint:
-            return python_builtins.stop_at_breakpoint(self.variables)
+            return debugging.stop_at_breakpoint(self.variables)
         if not callable(function) and not hasattr(function, "run"):
             raise CompilationError(f"{describe(function)} cannot be called")
         return self.translation.call(python_builtins.in_kernels(function), args, kwargs)
+
+    def keywords(self, call: ast.Call) -> dict[str, Any]:
+        kwargs: dict[str, Any] = {}
+        for keyword in call.keywords:
+            value = self.visit(keyword.value)
+            kwargs |= {keyword.arg: value} if keyword.arg else value
+        return kwargs
 
 
 def _refuse_array(value: Any) -> None:

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import ast
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-from tilewright.frontend.merging import Unusable, Variables, leaves
-from tilewright.ir import ops
+from tilewright.frontend.merging import leaves
 from tilewright.language import loops
 from tilewright.language.arithmetic import logical_and, logical_or, maximum, minimum
 from tilewright.language.constants import constexpr, like_tuple, unwrap
-from tilewright.language.context import builder, compilation, flags
+from tilewright.language.context import compilation
 from tilewright.language.dtypes import dtype, float32, int1, int32
 from tilewright.language.tensors import convert, known, tensor, to_tensor
 
@@ -71,36 +69,3 @@ _REPLACEMENTS: dict[int, Callable[..., Any]] = {
 
 def in_kernels(function: Callable[..., Any]) -> Callable[..., Any]:
     return _REPLACEMENTS.get(id(function), function)
-
-
-def print_values(call: ast.Call, args: Sequence[Any], hex: bool = False, sep: str = " ", **_: Any) -> None:
-    """Constexprs make the heading, and each run-time value is shown under the text of its expression."""
-    is_spread = any(isinstance(node, ast.Starred) for node in call.args)
-    texts = [f"argument {index}" for index in range(len(args))] if is_spread else list(map(ast.unparse, call.args))
-    words = []
-    shown: dict[str, tensor] = {}
-    for text, value in zip(texts, args, strict=True):
-        if named := _tensors(text, value):
-            shown |= named
-        else:
-            words.append(str(value))
-    attrs: dict[str, Any] = flags(hex=hex) | ({"names": tuple(shown)} if shown else {})
-    builder().op(ops.PRINT, [value.handle for value in shown.values()], prefix=sep.join(words), **attrs)
-
-
-def stop_at_breakpoint(variables: Variables) -> None:
-    constants = []
-    shown: dict[str, tensor] = {}
-    for name, value in variables.items():
-        if named := _tensors(name, value):
-            shown |= named
-        elif not isinstance(value, Unusable):
-            constants.append((name, repr(value)))
-    handles = [value.handle for value in shown.values()]
-    builder().op(ops.BREAKPOINT, handles, names=tuple(shown), constants=tuple(constants))
-
-
-def _tensors(name: str, value: Any) -> dict[str, tensor]:
-    if isinstance(value, tensor):
-        return {name: value}
-    return {f"{name}[{index}]": leaf for index, leaf in enumerate(leaves(value)) if isinstance(leaf, tensor)}

@@ -119,7 +119,7 @@ BARRIER = OpKind("barrier", 0, 0, rules.anything)  # among the threads of one pr
 PROGRAM_ID = _pure("program_id", 0, rules.grid_query, "axis")
 NUM_PROGRAMS = _pure("num_programs", 0, rules.grid_query, "axis")
 ASSERT = OpKind("assert", 1, 0, rules.assertion, Effect.ORDER, ("message",))  # every element must be true
-PRINT = OpKind("print", None, 0, rules.anything, Effect.ORDER, ("prefix",), ("hex", "names"))
+PRINT = OpKind("print", None, 0, rules.anything, Effect.ORDER, ("prefix",), ("hex", "templates"))
 # Stops the reference interpreter in the debugger. `names` has one for each operand; `constants` has (name, text) pairs.
 BREAKPOINT = OpKind("breakpoint", None, 0, rules.anything, Effect.ORDER, ("names",), ("constants",))
 # The user's PTX, applied to `pack` elements at a time. Operands and results have one shape.

@@ -1,11 +1,14 @@
-"""`breakpoint()` in a kernel: the debugger stops at that line, in a frame that holds the kernel's variables."""
+"""Opens Python's debugger in a frame that stands for a line of a kernel, with the kernel's variables in it."""
 
 from __future__ import annotations
 
 import ast
 import contextlib
+import re
 import sys
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections import defaultdict
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,24 +19,14 @@ from tilewright.ir.graph import Operation
 if TYPE_CHECKING:
     from tilewright.debug.interpreter.machine import Machine
 
-
-class Pointers(NamedTuple):
-    """How a pointer is shown: the argument that it is nearest to, and its offsets from that, in elements."""
-
-    base: str
-    offsets: Array
-
-    def __repr__(self) -> str:
-        return f"{self.base} + {self.offsets}"
+_Leaf = tuple[list[str], Any]  # the steps of a name such as `pair[1].base`, and its value
 
 
 def stop(machine: Machine, op: Operation, *values: Array) -> list[Array]:
-    variables = {name: _constant(text) for name, text in op.attrs.get("constants", ())}
+    named = {name: _constant(text) for name, text in op.attrs.get("constants", ())}
     for name, operand, value in zip(op.attrs["names"], op.operands, values, strict=True):
-        if operand.type.is_pointer and (found := machine.memory.offsets(value, operand.type.pointee.element_bytes)):
-            _bind(variables, name, Pointers(*found))
-        else:
-            _bind(variables, name, value.copy()[()])
+        named[name] = machine.memory.shown(operand.type, value)
+    variables = _members([(re.findall(r"[^.\[\]]+", name), value) for name, value in named.items()])
     where = op.location or Location("<kernel>", 1)
     # Until Python 3.13 the debugger stops only at the next new line, so the call itself is put on the line before.
     call, after = (ast.parse(text).body[0] for text in ("breakpoint()", "None"))
@@ -44,10 +37,20 @@ def stop(machine: Machine, op: Operation, *values: Array) -> list[Array]:
     return []
 
 
-def _bind(variables: dict[str, Any], name: str, value: Any) -> None:
-    """The run-time parts of a tuple or a block pointer, named `pair[1]` and so on, go into one dictionary."""
-    whole, _, position = name.removesuffix("]").partition("[")
-    variables[whole] = variables.get(whole, {}) | {int(position): value} if position else value
+def _members(leaves: list[_Leaf]) -> dict[str, Any]:
+    groups = defaultdict(list)
+    for (first, *rest), value in leaves:
+        groups[first].append((rest, value))
+    return {name: _whole(group) for name, group in groups.items()}
+
+
+def _whole(leaves: list[_Leaf]) -> Any:
+    """Puts a tuple or a structure together again."""
+    steps, value = leaves[0]
+    if not steps:
+        return value
+    members = _members(leaves)
+    return tuple(members[key] for key in sorted(members, key=int)) if steps[0].isdigit() else SimpleNamespace(**members)
 
 
 def _constant(text: str) -> Any:

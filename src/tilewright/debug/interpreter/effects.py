@@ -11,7 +11,7 @@ from tilewright.debug.interpreter import breakpoints
 from tilewright.debug.interpreter.elementwise import Handler, extremum
 from tilewright.debug.interpreter.memory import Pointer
 from tilewright.debug.interpreter.numbers import Array, unsigned
-from tilewright.debug.printing import format_print
+from tilewright.debug.printing import format_print, format_templates
 from tilewright.errors import KernelError
 from tilewright.ir import ops
 from tilewright.ir.graph import Operation
@@ -95,8 +95,11 @@ def _assert(machine: Machine, op: Operation, condition: Array) -> list[Array]:
 
 
 def _print(machine: Machine, op: Operation, *values: Array) -> list[Array]:
-    attrs = op.attrs
-    print(format_print(machine.program, attrs["prefix"], values, attrs.get("hex", False), attrs.get("names", ())))
+    if "templates" in op.attrs:
+        shown = [machine.memory.shown(operand.type, value) for operand, value in zip(op.operands, values, strict=True)]
+        print(format_templates(machine.program, op.attrs["templates"], shown, op.attrs.get("hex", False)))
+    else:
+        print(format_print(machine.program, op.attrs["prefix"], values, op.attrs.get("hex", False)))
     return []
 
 

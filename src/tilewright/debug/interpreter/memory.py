@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewright.debug.interpreter.numbers import Array, unsigned
+from tilewright.debug.printing import Pointers
+from tilewright.ir.types import Type
 
 
 class Pointer(NamedTuple):
@@ -80,12 +82,12 @@ class Memory:
         if remaining.any():
             raise BadAccess(self._describe(int(addresses[remaining][0]), size))
 
-    def offsets(self, addresses: Array, size: int) -> tuple[str, Array] | None:
-        """The argument nearest to the first address, and how many elements from it each address lies."""
-        if not self._storages:
-            return None
-        name, pointer, _ = self._nearest(int(addresses.flat[0]))
-        return name, (addresses.astype(np.int64) - pointer.address) // size
+    def shown(self, type: Type, value: Array) -> Any:
+        """A copy of a value for a person to see. Pointers count from the argument that is nearest to the first."""
+        if not (type.is_pointer and self._storages):
+            return value.copy()[()]
+        name, pointer, _ = self._nearest(int(value.flat[0]))
+        return Pointers(name, (value.astype(np.int64) - pointer.address) // type.pointee.element_bytes)
 
     def _nearest(self, address: int) -> _Storage:
         def distance(storage: _Storage) -> tuple[int, int]:
