@@ -12,6 +12,7 @@ import tilewright as tw
 import tilewright.language as tl
 
 TMA_LOAD, TMA_STORE = "cp.async.bulk.tensor.3d.shared", "cp.async.bulk.tensor.3d.global"
+NO_RETRY = {"disabled_passes": ("retry",)}
 
 
 @pytest.fixture(autouse=True)
@@ -83,6 +84,12 @@ def test_large_tiles_move_registers_to_the_consumers():
     kernel = run_matmul((100, 208, 48), (128, 256, 32), num_warps=8)
     assert "setmaxnreg.inc.sync.aligned.u32 232" in ptx_of(kernel)
     assert (kernel.metadata.threads, kernel.metadata.registers) == (384, 168)
+
+
+@pytest.mark.parametrize(("flipped", "columns", "options"), [("", 256, {}), ("b", 128, {"maxnreg": 88})])
+def test_one_instruction_fits_the_registers_that_a_thread_starts_with(flipped, columns, options):
+    kernel = run_matmul((64, 208, 32), (64, columns, 16), flipped=flipped, on_spill="ignore", **options, **NO_RETRY)
+    assert set(re.findall(r"m64n(\d+)k16", kernel.asm["ptx"])) == {str(columns // 2)}
 
 
 def test_rows_need_only_be_multiples_of_16_bytes_and_other_launches_get_a_second_build():

@@ -11,6 +11,7 @@ from tilewright.targets.gpu import ops as gpu
 from tilewright.targets.gpu.lanes.expansion import Expansion, Handler
 from tilewright.targets.gpu.lanes.packing import to_words
 from tilewright.targets.gpu.lanes.shared import region_of, shared_memory
+from tilewright.targets.nvidia.architectures import MAX_REGISTERS, register_limit
 from tilewright.targets.nvidia.hopper import ops as hopper
 from tilewright.targets.nvidia.hopper.multiplies import ROWS
 from tilewright.targets.nvidia.hopper.panels import Panels
@@ -19,7 +20,7 @@ from tilewright.targets.nvidia.machine import ptx
 from tilewright.targets.nvidia.tensor_cores import OPERAND_NAMES
 
 _COMMIT = "wgmma.commit_group.sync.aligned;"
-_MOST_COLUMNS = 256
+_SPARE_REGISTERS = 32  # that ptxas wants beside the accumulators of one instruction
 _SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}
 _UNIT = 16  # bytes, of a descriptor's fields
 _ADDRESS_BITS = (1 << 18) - 1
@@ -50,7 +51,7 @@ def _multiply(x: Expansion, op: Operation) -> None:
     assert instruction is not None
     a, b, total, condition, *places = op.operands
     columns = [name for name, bit in named[2].items() if name[0] == "n" and bit in layouts[2].registers][1:]
-    joined = columns[: log2(_MOST_COLUMNS // instruction.n)]
+    joined = columns[: log2(_most_columns(x) // instruction.n)]
     within = span(named[2][name] for name in (*instruction.c.registers, *joined))
     pieces = [name for name, bit in named[2].items() if bit in layouts[2].registers and bit not in within]
     steps = [name for name in named[0] if name[0] == "k"][log2(instruction.k) :]
@@ -91,6 +92,13 @@ def _multiply(x: Expansion, op: Operation) -> None:
         lines += ["bra over;", "skipped:", _COMMIT, "over:"]
     made = code.emit(x, [*lines, "}"])
     x.define(op.result, dict(zip(indices, made, strict=True)))
+
+
+def _most_columns(x: Expansion) -> int:
+    """ptxas refuses an instruction that needs more registers than a thread starts with, whatever `setmaxnreg` adds."""
+    asked = x.function.attrs.get("max_registers") or x.schedule.runner.options.maxnreg or MAX_REGISTERS
+    room = min(asked, register_limit(x.schedule.threads)) - _SPARE_REGISTERS
+    return next((columns for columns in (256, 128, 64, 32) if columns // 2 <= room), 16)
 
 
 def _words_in_flight(x: Expansion, result: Value) -> list[Value]:
