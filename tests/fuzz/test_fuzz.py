@@ -1,11 +1,15 @@
 """A short run of the fuzzer on each target, and proof that a run of that size finds miscompiles."""
 
 import contextlib
+import itertools
+import math
 import runpy
 
+import numpy as np
 import pytest
 
 from tilewright import KernelError
+from tilewright.fuzz import running
 from tilewright.fuzz.__main__ import main
 from tilewright.fuzz.running import OPTIMIZED, TOO_LARGE, check, make_arrays
 from tilewright.fuzz.shrinking import shrink
@@ -14,9 +18,23 @@ from tilewright.fuzz.worker import Worker
 from tilewright.ir.values import Constant
 from tilewright.passes import branches_to_selects, carry_offsets, cse, hoist_invariants
 from tilewright.passes.rules import arithmetic
-from tilewright.targets.cpu import planner
+from tilewright.targets.cpu import overlap, planner
 
-SEEDS = {OPTIMIZED: range(100), "cpu": range(30), "sim:sm_80": range(30, 38), "sim:sm_90": range(38, 44)}
+SEEDS = {OPTIMIZED: range(100), "cpu": range(24), "sim:sm_80": range(30, 38), "sim:sm_90": range(38, 44)}
+
+
+def small_seeds(first=0, overlapping=False):
+    for seed in itertools.count(first):
+        case = generate(seed)
+        overlaps = any(spec.view_of for spec in case.arrays.values())
+        if len(case.arrays) <= 4 and math.prod(case.grid) < 4 and overlaps == overlapping:
+            yield seed
+
+
+def short_run(name):
+    """Only the CPU tests at run time whether arguments overlap, so it gets more that do."""
+    more = itertools.islice(small_seeds(SEEDS[name].stop, overlapping=True), 10 if name == "cpu" else 0)
+    return itertools.chain(more, SEEDS[name])
 
 
 @pytest.fixture
@@ -27,20 +45,21 @@ def worker(tmp_path):
 
 @pytest.mark.parametrize("name", SEEDS)
 def test_each_target_agrees_with_the_interpreter(name, worker):
-    failures = {seed: worker.check(generate(seed).source(), name) for seed in SEEDS[name]}
+    failures = {seed: worker.check(generate(seed).source(), name) for seed in short_run(name)}
     assert {seed: failure for seed, failure in failures.items() if failure not in (None, TOO_LARGE)} == {}
     assert list(failures.values()).count(TOO_LARGE) <= 2
 
 
-def test_the_sanitizer_is_silent_and_changes_no_result(tmp_path):
-    assert not main(["--sanitize", "--count", "3", "--output", str(tmp_path)])
+def test_the_sanitizer_is_silent_and_changes_no_result(tmp_path, capsys):
+    assert not main(["--sanitize", "--first", "10", "--count", "3", "--output", str(tmp_path)])
+    assert capsys.readouterr().out.split() == ["3", "agree"]
 
 
 def test_the_sanitizer_sees_every_bad_access_that_the_interpreter_does(tmp_path, monkeypatch):
     """With an array cut short. This checks the extremes by which whole tiles are passed."""
     monkeypatch.setenv("TILEWRIGHT_TARGET", "interpret")
     faults = 0
-    for seed in range(6):
+    for seed in itertools.islice(small_seeds(), 8):
         (path := tmp_path / f"kernel{seed}.py").write_text(generate(seed).source())
         names = runpy.run_path(str(path))
         for short in names["ARRAYS"]:
@@ -74,6 +93,9 @@ PLANTS = {
         OPTIMIZED, carry_offsets, "scalar_of", lambda old: lambda step: Constant(step.type.element, 1)
     ),
     "the CPU fuses a shifted store with its load": ("cpu", planner, "is_in_place", lambda old: lambda *_: True),
+    "the CPU takes overlapping arguments to be apart": (
+        "cpu", overlap, "extent_of", lambda old: lambda *given: (found := old(*given))._replace(high=found.low)
+    ),
 }  # fmt: skip
 
 
@@ -88,7 +110,16 @@ def plant(monkeypatch, tmp_path, fault):
 @pytest.mark.parametrize("fault", PLANTS)
 def test_the_short_run_finds_a_planted_miscompile(fault, monkeypatch, tmp_path):
     name = plant(monkeypatch, tmp_path, fault)
-    assert any(miscompiled(generate(seed), name, tmp_path) for seed in SEEDS[name])
+    assert any(miscompiled(generate(seed), name, tmp_path) for seed in short_run(name))
+
+
+def test_the_sign_of_a_zero_counts_where_it_is_definite(monkeypatch, tmp_path):
+    monkeypatch.setattr(running, "_run", lambda names, target: {names["NAME"]: np.float32([zeros[target], np.nan])})
+    zeros, path = {"interpret": 0.0, "cpu": -0.0}, tmp_path / "case.py"
+    path.write_text("NAME = 'work0'")
+    assert check(path, "cpu") is None
+    path.write_text("NAME = 'signed0'")
+    assert check(path, "cpu").detail.startswith("1 of 2 elements of signed0 differ")
 
 
 def test_a_failure_shrinks_to_a_few_lines(monkeypatch, tmp_path):
