@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import venv
+import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -29,11 +30,22 @@ def check(requirement, folder):
         subprocess.run([programs / "tilewright", *words], cwd=folder, env=bare, check=True)
 
 
+def check_contents(wheel):
+    """The demo reads only some of the files that are not Python, so look for them all."""
+    with zipfile.ZipFile(wheel) as archive:
+        packed = set(archive.namelist())
+    files = [path.relative_to(ROOT / "src") for path in (ROOT / "src" / "tilewright").rglob("*") if path.is_file()]
+    wanted = {path.as_posix() for path in files if path.suffix != ".pyc" and not path.name.startswith(".")}
+    if absent := sorted(wanted - packed):
+        sys.exit(f"the wheel lacks {', '.join(absent)}")
+
+
 def main():
     with tempfile.TemporaryDirectory(prefix="tilewright packages ") as name:
         scratch = Path(name)
         subprocess.run([sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", scratch, ROOT], check=True)
         (wheel,) = scratch.glob("*.whl")
+        check_contents(wheel)
         check(wheel, scratch / "from-wheel")
         if (ROOT / ".git").exists():
             check(f"git+{ROOT.as_uri()}", scratch / "from-git")

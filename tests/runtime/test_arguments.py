@@ -78,10 +78,30 @@ def test_an_empty_grid_runs_nothing(launch, grid):
     assert out[0] == 0
 
 
-@on_host
-def test_empty_arrays(target):
+def test_views_that_start_between_vectors(launch):
+    source = np.arange(200, dtype=np.float32)
+    for start in (0, 1, 0, 3):  # aligned ones have a kernel of their own on a GPU
+        out = np.zeros(200, np.float32)
+        launch(copy, (1,), source[start:], out[start:], 128, BLOCK=512)
+        assert out.tolist() == [i * (start <= i < start + 128) for i in range(200)]
+
+
+def test_empty_arrays(launch):
+    around = np.full(16, 7.0)
     for _ in range(3):
-        assert copy[(1,)](np.zeros(0), np.zeros(0), 0).name == "copy"
+        launch(copy, (1,), np.zeros(0), around[8:8], 0)
+    assert around.tolist() == [7] * 16
+
+
+@on_host
+def test_empty_tensors_which_have_no_address(target):
+    torch = pytest.importorskip("torch")
+    empty, out = torch.zeros(0, 3), torch.ones(3)
+    for _ in range(3):
+        copy[(1,)](empty, empty, 0)
+        copy[(1,)](empty, out, 0)
+        copy[(1,)](torch.arange(3.0), out, 2)
+    assert out.tolist() == [0, 1, 1]
 
 
 @on_host

@@ -1,5 +1,6 @@
 """Autotuning."""
 
+import concurrent.futures
 import copy
 import io
 import pickle
@@ -135,6 +136,20 @@ def test_trial_runs_are_unseen_by_autograd():
     tilewright.autotune(BLOCKS, [], restore_value=["source"])(increment)[grid](y, y, 50)
     y.sum().backward()
     assert y.tolist() == x.grad.tolist() == [2] * 50
+
+
+def test_many_threads_meet_one_cold_tuner():
+    tuner = tilewright.autotune(BLOCKS, ["n"])(tilewright.jit(increment.fn))
+
+    def count_up(n):
+        x = np.zeros(n, np.int32)
+        for _ in range(20):
+            tuner[grid](x, x, n)
+        return set(x.tolist())
+
+    with concurrent.futures.ThreadPoolExecutor(8) as executor:
+        assert list(executor.map(count_up, 4 * [50, 70])) == 8 * [{20}]
+    assert len(tuner.cache) == 2
 
 
 def test_reset_to_zero():

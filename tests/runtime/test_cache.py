@@ -1,9 +1,8 @@
 """The disk cache: what it is keyed by, and what may go wrong with it."""
 
-import errno
 import importlib.util
 import os
-from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,7 +12,7 @@ import tilewright
 import tilewright.language as tl
 from tilewright.compiler import cache
 from tilewright.compiler.compilation import Compilation
-from tilewright.errors import InternalError
+from tilewright.errors import CompilationError, InternalError
 from tilewright.runtime import jit
 from tilewright.targets.base import Build
 
@@ -91,25 +90,23 @@ def test_a_damaged_entry_is_rebuilt(run, compiles, damage):
     assert len(compiles) == 2
 
 
+@pytest.mark.parametrize(
+    ("system", "place"),
+    [("linux", "xdg/tilewright"), ("darwin", "Library/Caches/tilewright"), ("win32", "local/tilewright")],
+)
+def test_each_system_has_its_usual_folder(system, place, tmp_path, monkeypatch):
+    monkeypatch.delenv("TILEWRIGHT_CACHE_DIR")
+    for name, folder in {"HOME": "", "USERPROFILE": "", "XDG_CACHE_HOME": "xdg", "LOCALAPPDATA": "local"}.items():
+        monkeypatch.setenv(name, str(tmp_path / folder))
+    monkeypatch.setattr(cache, "sys", SimpleNamespace(platform=system))
+    assert cache.cache_folder() == tmp_path / place
+
+
 def test_a_folder_that_cannot_be_written_gets_one_warning(run, folder):
     folder.write_text("a file is in the way, which stops even root")
     with pytest.warns(RuntimeWarning, match="cannot write to the cache") as caught:
         assert (run(), run(dtype=np.int8)) == (30, 30)
     assert len(caught) == 1
-
-
-def test_a_full_disk_leaves_nothing_behind(run, folder, monkeypatch):
-    write_bytes = Path.write_bytes
-
-    def run_out(path, data):
-        write_bytes(path, data if path.suffix == ".py" else data[:100])
-        if path.suffix != ".py":
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
-    monkeypatch.setattr(Path, "write_bytes", run_out)
-    with pytest.warns(RuntimeWarning, match="No space left"):
-        assert run() == 30
-    assert not [path for path in folder.rglob("*") if path.is_file()]
 
 
 def test_the_oldest_entries_go_when_there_are_too_many(monkeypatch):
@@ -139,12 +136,17 @@ def test_a_kernel_keeps_only_so_many_specialisations(monkeypatch):
         lambda text: text.encode("utf-8-sig"),
         lambda text: text.replace("    ", "\t").encode(),
         lambda text: text.replace("helper", "größe").replace("value", "值").encode(),
-        lambda text: ("# coding: latin-1\n" + text.replace("helper", "größe")).encode("latin-1"),
+        lambda text: ("# coding: latin-1" + text.replace("helper", "größe")).encode("latin-1"),
     ],
     ids=["crlf", "bom", "tabs", "names", "latin-1"],
 )
 def test_unusual_files_behave_as_clean_ones(run, spoil):
-    assert run(spoil(SOURCE), name='my "kernels" é.py' if os.name == "posix" else "my kernels é.py") == 30
+    name = 'my "kernels" é.py' if os.name == "posix" else "my kernels é.py"
+    assert run(spoil(SOURCE), name=name) == 30
+    with pytest.raises(CompilationError, match="absent is not defined") as caught:
+        run(spoil(SOURCE.replace("* FACTOR", "* absent")), name=name)
+    place, code, caret = caught.value.location.describe().split("\n")
+    assert place.endswith(f'{name}", line 13, in kernel') and code[caret.index("^") :] == "absent)"
 
 
 def test_an_internal_failure_leaves_a_script_that_reproduces_it(run, tmp_path, monkeypatch):

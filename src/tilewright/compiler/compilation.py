@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import gc
-import os
-import threading
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tilewright.compiler import cache
+from tilewright.compiler.locks import calling_llvm, compiler_lock
 from tilewright.errors import CompilationError, InternalError, Location, TilewrightError
 from tilewright.ir.types import I1, I64, U8, U32, PointerType, Type
 from tilewright.language.dependencies import Dependencies
+from tilewright.language.lazy import cached_property
 from tilewright.language.signature import Descriptor, Dynamic, Spec, Static
 from tilewright.targets.base import Build, Target
 
@@ -23,15 +22,6 @@ if TYPE_CHECKING:
     from tilewright.language.function import KernelFunction
     from tilewright.options import Options
     from tilewright.passes.runner import Record
-
-# One thread compiles or loads code at a time, and `fork` waits for it, so that no child inherits a held lock of LLVM's.
-compiler_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=compiler_lock.acquire,
-        after_in_parent=compiler_lock.release,
-        after_in_child=compiler_lock._at_fork_reinit,  # type: ignore[attr-defined]
-    )
 
 compiling_for: ContextVar[Target] = ContextVar("compiling_for")  # set while the front end runs
 
@@ -122,7 +112,8 @@ class Compilation:
 
         module = self.module()
         try:
-            return build_for(self.target, module, self.options, record)
+            with calling_llvm():
+                return build_for(self.target, module, self.options, record)
         except Exception as error:
             if isinstance(error, TilewrightError | MemoryError) and not isinstance(error, InternalError):
                 raise

@@ -7,7 +7,6 @@ import hashlib
 import inspect
 import linecache
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
 from types import CellType, ModuleType
 from typing import Any, NamedTuple
 
@@ -16,6 +15,7 @@ from tilewright.language.constants import constexpr, unwrap
 from tilewright.language.context import compilation
 from tilewright.language.dependencies import Dependencies, Tracked
 from tilewright.language.dtypes import dtype, parse_dtype
+from tilewright.language.lazy import cached_property
 from tilewright.language.source import Source
 from tilewright.language.watches import MISSING, read_cell
 

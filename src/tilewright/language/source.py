@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 import linecache
 from contextlib import suppress
-from functools import cached_property
 
 from tilewright.errors import CompilationError, Location
+from tilewright.language.lazy import cached_property
 
 
 def _indent(line: str) -> str:

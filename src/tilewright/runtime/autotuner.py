@@ -11,6 +11,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from tilewright.errors import LaunchError
+from tilewright.language.lazy import cached_property
 from tilewright.language.watches import Kind, Watch
 from tilewright.runtime.config import Config
 from tilewright.runtime.launchable import Wrapper, parameter_names
@@ -111,7 +112,7 @@ class Autotuner(Wrapper):
             raise LaunchError(f"pruning left {self.__name__} with no configuration", hint="keep at least one")
         return configs
 
-    @functools.cached_property
+    @cached_property
     def do_bench(self) -> Callable[..., Any]:
         budgets: dict[str, Any] = {"warmup": self.num_warmups, "rep": self.num_reps}
         return self.own_bench or functools.partial(do_bench, **{k: v for k, v in budgets.items() if v is not None})

@@ -6,12 +6,13 @@ import contextlib
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from functools import cached_property
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-from tilewright.compiler.compilation import Compilation, compiler_lock
+from tilewright.compiler.compilation import Compilation
+from tilewright.compiler.locks import compiler_lock
 from tilewright.errors import LaunchError
+from tilewright.language.lazy import cached_property
 from tilewright.language.signature import Static
 from tilewright.runtime.arrays import Array
 from tilewright.runtime.grid import cdiv

@@ -7,7 +7,8 @@ from collections.abc import Callable, Hashable, Iterable
 from types import SimpleNamespace
 from typing import Any, overload
 
-from tilewright.compiler.compilation import Compilation, compiler_lock
+from tilewright.compiler.compilation import Compilation
+from tilewright.compiler.locks import compiler_lock
 from tilewright.errors import CompilationError, LaunchError, Location
 from tilewright.language.context import ACTIVE
 from tilewright.language.dependencies import ENVIRONMENT

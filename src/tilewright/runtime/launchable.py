@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from types import MethodType
 from typing import Any, Generic, TypeVar
 
+from tilewright.language.lazy import cached_property
 from tilewright.language.watches import watch_attribute
 from tilewright.runtime.arrays import Placeholder
 from tilewright.runtime.route import Route
@@ -130,7 +131,7 @@ class Wrapper(Layer[Any]):
         self.__name__, self.__doc__ = self.base_fn.__name__, self.base_fn.__doc__
         self._start()
 
-    @functools.cached_property
+    @cached_property
     def base_fn(self) -> Any:
         return layers(self.fn)[-1]
 

@@ -3,8 +3,9 @@
 ; The launching thread always works on its own grid, and asks for as much help as what is left looks worth. A grid of more
 ; programs than a range can number is run as several windows, one after another.
 
-; entry, bytes of scratch, nanoseconds for one program in recent launches, whether programs may wait for each other
-%Kernel = type { ptr, i64, float, i32 }
+; entry, bytes of scratch, nanoseconds for one program in recent launches, whether programs may wait for each other,
+; the most programs in a thread's first chunk
+%Kernel = type { ptr, i64, float, i32, i64 }
 ; kernel, argument slots, the window's first program, threads that have ranges, status, where a fault goes
 %Job = type { ptr, ptr, i64, i64, i32, ptr }
 
@@ -97,11 +98,14 @@ entry:
   %may_wait = icmp ne i32 %waits, 0
   %is_few = icmp sle i64 %count, %threads
   %is_together = and i1 %may_wait, %is_few
+  %kernel.first_chunk = getelementptr %Kernel, ptr %kernel, i32 0, i32 4
+  %first_chunk = load i64, ptr %kernel.first_chunk
   %start = call i64 @now()
   br label %decide
 decide:
   %cost = phi float [ %expected, %entry ], [ %measured, %again ]
   %budget = phi float [ $first_chunk_ns.0, %entry ], [ $longest_chunk_ns.0, %again ]
+  %limit = phi i64 [ %first_chunk, %entry ], [ $window, %again ]
   ; Alone, an eighth comes first, to check the expected cost while there is still work to share.
   %solo_parts = phi i64 [ 8, %entry ], [ 1, %again ]
   %had = phi i64 [ 0, %entry ], [ %helpers, %again ]
@@ -133,7 +137,7 @@ work:
   %is_alone = icmp eq i64 %helpers, 0
   %own = select i1 %is_alone, ptr %whole, ptr @ranges
   %parts = select i1 %is_alone, i64 %solo_parts, i64 3
-  %ran = call i64 @run_chunk(ptr %job, ptr %scratch, ptr %own, i64 %parts, float %cost, float %budget)
+  %ran = call i64 @run_chunk(ptr %job, ptr %scratch, ptr %own, i64 %parts, float %cost, float %budget, i64 %limit)
   %is_over = icmp eq i64 %ran, 0
   br i1 %is_over, label %finish, label %measure
 measure:
@@ -173,13 +177,16 @@ entry:
   br i1 %is_refused, label %done, label %start
 start:
   %scratch = call ptr @open_scratch(ptr %block)
+  %kernel.first_chunk = getelementptr %Kernel, ptr %kernel, i32 0, i32 4
+  %first_chunk = load i64, ptr %kernel.first_chunk
   %began = call i64 @now()
   br label %work
 work:
   %cost = phi float [ %expected, %start ], [ %measured, %measure ]
   %budget = phi float [ $first_chunk_ns.0, %start ], [ $longest_chunk_ns.0, %measure ]
+  %limit = phi i64 [ %first_chunk, %start ], [ $window, %measure ]
   %before = phi i64 [ %began, %start ], [ %after, %measure ]
-  %ran = call i64 @run_chunk(ptr %job, ptr %scratch, ptr %own, i64 3, float %cost, float %budget)
+  %ran = call i64 @run_chunk(ptr %job, ptr %scratch, ptr %own, i64 3, float %cost, float %budget, i64 %limit)
   %is_over = icmp eq i64 %ran, 0
   br i1 %is_over, label %done, label %measure
 measure:
@@ -190,11 +197,14 @@ done:
   ret ptr %block
 }
 
-; Runs one in `parts` of the range at `own`, for `budget` nanoseconds at most. Gives how many: 0 when the job is over.
-define internal i64 @run_chunk(ptr %job, ptr %scratch, ptr %own, i64 %parts, float %cost, float %budget) {
+; Runs one in `parts` of the range at `own`, for `budget` nanoseconds and `limit` programs at most.
+; Gives how many: 0 when the job is over.
+define internal i64 @run_chunk(ptr %job, ptr %scratch, ptr %own, i64 %parts, float %cost, float %budget, i64 %limit) {
 entry:
-  %least = call i64 @programs_in(float $shortest_chunk_ns.0, float %cost)
-  %most = call i64 @programs_in(float %budget, float %cost)
+  %worthwhile = call i64 @programs_in(float $shortest_chunk_ns.0, float %cost)
+  %affordable = call i64 @programs_in(float %budget, float %cost)
+  %least = call i64 @llvm.smin.i64(i64 %worthwhile, i64 %limit)
+  %most = call i64 @llvm.smin.i64(i64 %affordable, i64 %limit)
   %job.status = getelementptr %Job, ptr %job, i32 0, i32 4
   %status = load atomic i32, ptr %job.status monotonic, align 4
   %is_healthy = icmp eq i32 %status, 0

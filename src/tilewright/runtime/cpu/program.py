@@ -13,7 +13,7 @@ from tilewright.errors import KernelError, LaunchError, Location
 from tilewright.runtime.arrays import Array
 from tilewright.runtime.cpu.pool import pool
 from tilewright.runtime.drivers import NativeEntry
-from tilewright.runtime.grid import Grid
+from tilewright.runtime.grid import MOST_PROGRAMS, Grid
 from tilewright.runtime.native.loader import Library
 from tilewright.runtime.settings import MOST_THREADS, current_settings
 from tilewright.runtime.slots import pack_slots
@@ -28,12 +28,20 @@ _Fault = c_int64 * abi.FAULT_SLOTS
 # Guesses at the nanoseconds that a program takes, which the first launch replaces with a measurement.
 _COST_OF_ELEMENT = 0.25
 _COST_WITH_LOOPS = 100_000.0
+# Loops may run far longer than in the last launch, and neither help nor Ctrl-C comes before a chunk has ended.
+_FIRST_CHUNK_WITH_LOOPS = 64
 
 
 class _Kernel(ctypes.Structure):
     """`%Kernel` of grid.ll."""
 
-    _fields_: ClassVar = [("entry", c_void_p), ("scratch_bytes", c_int64), ("cost", c_float), ("waits", c_int32)]
+    _fields_: ClassVar = [
+        ("entry", c_void_p),
+        ("scratch_bytes", c_int64),
+        ("cost", c_float),
+        ("waits", c_int32),
+        ("first_chunk", c_int64),
+    ]
 
 
 class CpuProgram:
@@ -48,6 +56,7 @@ class CpuProgram:
         self._kernel = _Kernel(self._library[abi.ENTRY], max(metadata["scratch_bytes"], ctypes.sizeof(_Fault)), cost)
         self._is_cooperative = compilation.options.launch_cooperative_grid
         self._kernel.waits = self._is_cooperative or metadata["may_wait"]
+        self._kernel.first_chunk = _FIRST_CHUNK_WITH_LOOPS if work is None else MOST_PROGRAMS
 
     def launch(self, grid: Grid, arguments: Sequence[Array | int | float], in_turn: bool = False) -> None:
         """With `in_turn`, the programs run one after another, unless they may wait for each other."""

@@ -5,9 +5,9 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Sequence
 from ctypes import c_int, c_uint32, c_uint64, c_void_p
-from functools import cached_property
 from typing import TYPE_CHECKING
 
+from tilewright.language.lazy import cached_property
 from tilewright.runtime.arrays import Array
 from tilewright.runtime.cuda.api import bindings, call, error_for, function_address
 from tilewright.runtime.cuda.native import NativeLaunches

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tilewright.compiler.compilation import Compilation
 from tilewright.errors import LaunchError, Location, OutOfResources
+from tilewright.language.lazy import cached_property
 from tilewright.runtime.arrays import Array
 from tilewright.runtime.cuda.tensor_maps import Encoding, TensorMaps
 from tilewright.runtime.grid import Grid

@@ -10,7 +10,7 @@ from pathlib import Path
 import llvmlite
 
 from tilewright.compiler import cache
-from tilewright.compiler.compilation import compiler_lock
+from tilewright.compiler.locks import calling_llvm, compiler_lock
 from tilewright.runtime.native.loader import Library
 from tilewright.targets.base import Build
 from tilewright.targets.llvm.machine import host_processor, parse, target_machine
@@ -31,7 +31,7 @@ def native_library(
 
     LLVM's level 0 compiles in a quarter of the time, which suits code that spends its own time in calls.
     """
-    with compiler_lock:
+    with compiler_lock, calling_llvm():
         if text not in _libraries:
             key = cache.digest(text, str(level), llvmlite.__version__, *host_processor())
             build = cache.load(key) or cache.save(key, Build(_compile(text, level), {}))

@@ -10,7 +10,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from tilewright.compiler.compilation import compiler_lock
+from tilewright.compiler.locks import calling_llvm, compiler_lock
 from tilewright.errors import InternalError
 from tilewright.targets.llvm.machine import initialize
 
@@ -30,7 +30,7 @@ class Library:
             builder.export_symbol(name)
         for name, address in imports.items():
             builder.import_symbol(name, address)
-        with compiler_lock:
+        with compiler_lock, calling_llvm():
             while _unused:
                 code, its_linker = _unused.pop()
                 code.close()
