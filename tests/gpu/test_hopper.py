@@ -259,3 +259,35 @@ def test_wgmma_holds_a_running_total_of_fp8_products_only_if_the_kernel_allows_i
     ptx = ptx_of(fp8_sums[(1,)](a, b, c, 3, form))
     np.testing.assert_array_equal(c, (a.astype("f4") @ b.astype("f4").transpose(0, 2, 1)).sum(0))
     assert set(re.findall(r"wgmma\.mma_async.*right, (\w+)", ptx)) == sums  # "no" starts from zero
+
+
+@tw.jit
+def rounded_product(a, b, c, rounds):
+    total = tl.zeros((64, 32), tl.float32)
+    for i in range(rounds):
+        total = tl.dot(tl.load(a + i * 1024 + places(64, 16)), tl.load(b + i * 512 + places(16, 32)), total)
+    tl.store(c + places(64, 32), total.to(tl.float16))
+
+
+def test_a_total_that_is_narrowed_and_widened_leaves_the_multiplies_in_flight():
+    a, b, c = numbers((3, 64, 16)) * 67, numbers((3, 16, 32), seed=1), numbers((64, 32), "f4")
+    assert "wait_group.sync.aligned 1" in ptx_of(rounded_product[(1,)](aligned(a), b, c, 3))
+    np.testing.assert_array_equal(c, (a.astype("f4") @ b).sum(0).astype("f2"))
+
+
+@tw.jit
+def two_halves(q, k, v, out, rounds):
+    queries = tl.load(q + places(64, 16))
+    low = high = tl.zeros((64, 32), tl.float32)
+    for i in range(rounds):
+        scores = tl.dot(queries, tl.load(k + i * 512 + places(16, 32))).to(tl.float16)
+        low = tl.dot(scores, tl.load(v + i * 2048 + places(32, 32)), low * 2)
+        high = tl.dot(scores, tl.load(v + i * 2048 + 1024 + places(32, 32)), high * 2)
+    tl.store(out + places(64, 32), low - high)
+
+
+def test_two_multiplies_that_share_a_left_operand_are_not_serialised():
+    q, k, v = numbers((64, 16)), numbers((2, 16, 32), seed=1), numbers((2, 2, 32, 32), seed=2)
+    ptx_of(two_halves[(1,)](q, k, v, out := numbers((64, 32), "f4"), 2))
+    first, second = q.astype("f4") @ k @ (v[:, 0] - v[:, 1])
+    np.testing.assert_array_equal(out, 2 * first + second)

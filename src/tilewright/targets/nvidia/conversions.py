@@ -5,6 +5,7 @@ from __future__ import annotations
 from tilewright.ir import ops
 from tilewright.ir.builder import Builder
 from tilewright.ir.graph import Function, Operation
+from tilewright.ir.match import made_by
 from tilewright.ir.types import BF16, F8E4M3, F8E5M2, F16, F32, F64, I32, U8, U16, U32, Type, vector_of
 from tilewright.ir.values import Value
 from tilewright.targets.gpu import ops as gpu
@@ -64,7 +65,14 @@ def cast(w: Writer, op: Operation) -> str:
         text, letters = f"cvt.rz.{result.element}.{source.element} $0, $1;", "hf" if source.element is F32 else "fd"
         converted = [_convert(w, text, letters, [lane], source.element, result.element) for lane in lanes]
         return registers.join(w, converted, result)
+    if source is F32 and result is F16 and _is_accumulator(op.operands[0]):
+        return _convert(w, "cvt.rn.f16x2.f32 $0, $1, $1;", "rf", [w.operand(op.operands[0])], F32, F16)
     return arithmetic.cast(w, op)
+
+
+def _is_accumulator(value: Value) -> bool:
+    """Of `wgmma`. If a scalar `cvt` narrows one and another widens it again, ptxas serialises the whole loop."""
+    return bool((wait := made_by(value, ops.ASM)) and wait.attrs["text"].startswith("wgmma."))
 
 
 def _convert(w: Writer, text: str, letters: str, operands: list[str], source: Type, result: Type) -> str:

@@ -55,7 +55,7 @@ def suits_wgmma(dot: Operation, schedule: HopperSchedule) -> bool:
 
 
 def split_short_sums(kernel: Function, schedule: HopperSchedule) -> None:
-    """With fp8 operands `wgmma` drops low bits of its accumulator too, so a total that must keep them is added after."""
+    """With fp8 operands `wgmma` drops low bits of its accumulator, so a total that must keep them is added after."""
     for dot in kernel.ops(ops.DOT):
         left, right, total = dot.operands
         if "short_sum" in dot.attrs and literal(total) != 0 and suits_wgmma(dot, schedule):

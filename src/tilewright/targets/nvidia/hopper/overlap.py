@@ -98,7 +98,9 @@ class _Overlap:
         elif may_defer and len(multiplies) > 1 and (total := _carried_as(multiplies[-1], loop)):
             body, last = loop.latch.ops, multiplies[-1]
             too_early = body[: body.index(multiplies[0]) + 1] + loop.header.ops
-            if self._reads_steadily(last, [last], loop) and not any(user in too_early for user in total.users):
+            # A left operand that two share is made anew while the old one is in flight. ptxas then serialises them all.
+            is_shared = any(user in multiplies[:-1] for user in last.operands[0].users)
+            if self._reads_steadily(last, [last], loop) and not is_shared and set(total.users).isdisjoint(too_early):
                 self._defer(loop, last, total, multiplies[0])
 
     def _reads_steadily(self, multiply: Operation, together: list[Operation], loop: Loop) -> bool:
