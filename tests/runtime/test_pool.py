@@ -15,7 +15,7 @@ import tilewright.language as tl
 from tilewright import KernelError, LaunchError
 from tilewright.runtime.cpu import pool, program
 from tilewright.runtime.native.build import native_library
-from tilewright.runtime.native.launcher import launcher_text
+from tilewright.runtime.native.functions import launcher_text
 from tilewright.targets.llvm.machine import Processor, parse, target_machine
 
 # A kernel that logs its calls. Its one argument is a table: a count, then (first, last, scratch, slot 0) for each.

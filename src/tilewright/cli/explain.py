@@ -10,9 +10,9 @@ from collections import Counter
 from pathlib import Path
 
 from tilewright.cli.script import add_script_arguments, run_script
+from tilewright.cli.signatures import show_spec
 from tilewright.debug.explain import Subject, render_page
 from tilewright.errors import TilewrightError
-from tilewright.language.signature import Descriptor, Dynamic, Spec, Static
 from tilewright.runtime.compiled import CompiledKernel, observers
 from tilewright.targets.nvidia.architectures import parse_architecture
 
@@ -68,7 +68,7 @@ def _write_pages(kernels: list[CompiledKernel], folder: Path) -> None:
 def _subject(kernel: CompiledKernel) -> Subject:
     compilation, report = kernel.compilation, getattr(kernel.program, "report", None)
     source, metadata = compilation.function.source, compilation.build.metadata
-    settings = {name: _spelled(spec) for name, spec in compilation.arguments.items()}
+    settings = {name: show_spec(spec) for name, spec in compilation.arguments.items()}
     if "arch" in metadata:
         settings |= {name: str(getattr(compilation.options, name)) for name in ("num_warps", "num_stages")}
     traffic = {}
@@ -80,13 +80,3 @@ def _subject(kernel: CompiledKernel) -> Subject:
     return Subject(
         kernel.name, target, (source.file, source.first_line), settings, compilation.record, metadata, traffic
     )
-
-
-def _spelled(spec: Spec) -> str:
-    if isinstance(spec, Static):
-        return getattr(spec.value, "__name__", None) or repr(spec.value)
-    if isinstance(spec, Dynamic):
-        return "1" if spec.is_one else f"{spec.type}:{spec.divisibility}".removesuffix(":1")
-    if isinstance(spec, Descriptor):
-        return f"descriptor of {spec.base.type.pointee}{list(spec.block_shape)}"
-    return f"({', '.join(map(_spelled, spec))})"

@@ -19,6 +19,7 @@ from typing import Any
 from tilewright.language.constants import ConstexprFunction, constexpr
 from tilewright.language.dtypes import dtype
 from tilewright.language.watches import (
+    ENVIRONMENT,
     MISSING,
     Watch,
     read_cell,
@@ -29,8 +30,6 @@ from tilewright.language.watches import (
     watch_table,
 )
 
-# The dictionary behind `os.environ`: twenty times as quick to read, and the native launcher can watch it.
-ENVIRONMENT: dict[Any, Any] = os.environ._data  # type: ignore[attr-defined]
 _THIS_PROCESS = os.urandom(8).hex()
 _INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
 _MOST_TABLE_ENTRIES = 1 << 16

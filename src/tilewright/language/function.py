@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import CellType, ModuleType
 from typing import Any, NamedTuple
 
-from tilewright.errors import CompilationError
+from tilewright.errors import CompilationError, Location
 from tilewright.language.constants import constexpr, unwrap
 from tilewright.language.context import compilation
 from tilewright.language.dependencies import Dependencies, Tracked
@@ -71,6 +71,16 @@ class KernelFunction(Tracked):
     def source(self) -> Source:
         code = self._python.__code__
         return Source.cut(code.co_filename, self._file_lines, code.co_firstlineno, code.co_name)
+
+    @property
+    def location(self) -> Location:
+        """The line of the `def`."""
+        code = self._python.__code__
+        try:
+            source = self.source
+        except CompilationError:
+            return Location(code.co_filename, code.co_firstlineno, 0, self.__name__)
+        return Location(source.file, source.first_line, 0, self.__name__)
 
     @property
     def src(self) -> str:

@@ -5,11 +5,14 @@ from __future__ import annotations
 import enum
 import itertools
 import operator
+import os
 from collections.abc import Mapping
 from types import CellType
 from typing import Any, NamedTuple
 
 MISSING: Any = object()
+# The dictionary behind `os.environ`: twenty times as quick to read, and the native launcher can watch it.
+ENVIRONMENT: dict[Any, Any] = os.environ._data  # type: ignore[attr-defined]
 
 
 class Kind(enum.IntEnum):

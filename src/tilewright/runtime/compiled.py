@@ -125,7 +125,7 @@ class CompiledKernel:
             raise LaunchError(message, access.written_at, "pass a writable copy")
         if is_huge and access.is_narrow and index not in self._warned:
             self._warned.add(index)
-            place = access.narrow_at or self.compilation.function.location  # type: ignore[attr-defined]
+            place = access.narrow_at or self.compilation.function.location
             message = (
                 f"{name} spans over 2**31 elements, but {self.name} computes offsets into it in 32 bits, "
                 "which can overflow; widen first, as in tl.program_id(0).to(tl.int64)"

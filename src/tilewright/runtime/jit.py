@@ -9,10 +9,10 @@ from typing import Any, overload
 
 from tilewright.compiler.compilation import Compilation
 from tilewright.compiler.locks import compiler_lock
-from tilewright.errors import CompilationError, LaunchError, Location
+from tilewright.errors import LaunchError
 from tilewright.language.context import ACTIVE
-from tilewright.language.dependencies import ENVIRONMENT
 from tilewright.language.function import KernelFunction
+from tilewright.language.watches import ENVIRONMENT
 from tilewright.runtime.arguments import Arguments, bind, rest_position, spec_key, spell
 from tilewright.runtime.arrays import Array
 from tilewright.runtime.compiled import CompiledKernel, is_deferring
@@ -134,16 +134,6 @@ class JITFunction(KernelFunction, Layer[T]):
                 del self._kernels[next(iter(self._kernels))]
             self._kernels[key] = kernel
         return kernel
-
-    @property
-    def location(self) -> Location:
-        """The line of the `def`."""
-        code = self._python.__code__
-        try:
-            source = self.source
-        except CompilationError:
-            return Location(code.co_filename, code.co_firstlineno, 0, self.__name__)
-        return Location(source.file, source.first_line, 0, self.__name__)
 
     def _located(self, error: LaunchError) -> LaunchError:
         return type(error)(error.message, self.location, error.hint)

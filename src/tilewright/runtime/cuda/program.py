@@ -58,18 +58,13 @@ class GpuProgram:
 
     @property
     def location(self) -> Location:
-        return kernel_location(self.compilation)
+        return self.compilation.function.location
 
     def _encode(self, encoding: Encoding) -> bytes:
         raise NotImplementedError
 
     def _run(self, grid: Grid, slots: bytes, maps: bytes, arguments: Sequence[Array | int | float]) -> None:
         raise NotImplementedError
-
-
-def kernel_location(compilation: Compilation) -> Location:
-    source = compilation.function.source
-    return Location(source.file, source.first_line, 0, compilation.name)
 
 
 def check_spills(compilation: Compilation) -> None:
@@ -80,7 +75,7 @@ def check_spills(compilation: Compilation) -> None:
     error = OutOfResources(
         f"{compilation.name} spills {metadata['spill_bytes']} bytes in each thread on {metadata['arch']}: "
         f"{metadata['registers']} registers are not enough, even when it is built for low register pressure",
-        kernel_location(compilation),
+        compilation.function.location,
         f"{_remedies(metadata, options.maxnreg)}; or accept slower code with on_spill='ignore'",
     )
     if options.on_spill == "error":

@@ -7,73 +7,48 @@ every call with the same key must behave as this one did. Keys hold addresses, s
 from __future__ import annotations
 
 import ctypes
-import enum
 import functools
 import itertools
 import struct
 import sys
-import types as python_types
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from ctypes import c_char_p, c_int, c_void_p, py_object
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from ctypes import c_void_p
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from tilewright.errors import LaunchError, Location
 from tilewright.ir import types
-from tilewright.language.constants import ConstexprFunction, constexpr
-from tilewright.language.dtypes import dtype
-from tilewright.language.function import KernelFunction, KernelParam
+from tilewright.language.function import KernelParam
 from tilewright.language.watches import MISSING, Kind, Watch
 from tilewright.runtime.arguments import ALIGNMENT, natural_type
-from tilewright.runtime.arrays import Array, is_dtype
+from tilewright.runtime.arrays import Array
 from tilewright.runtime.descriptor import TensorDescriptor
-from tilewright.runtime.dlpack import describer_of
 from tilewright.runtime.drivers import NativeEntry
 from tilewright.runtime.grid import check_grid
-from tilewright.runtime.native.build import fill, native_library
+from tilewright.runtime.native.entries import (
+    DESCRIPTOR_FIELDS,
+    NUMBERS,
+    entries_of,
+    has_reader,
+    is_immutable,
+    kept_in_key,
+    parts_of,
+    readers,
+)
+from tilewright.runtime.native.functions import binder, native_function
 from tilewright.runtime.route import Route
 from tilewright.runtime.settings import OPTION_NAMES, READABLE_OPTIONS, current_settings
 from tilewright.runtime.slots import pack_slots
-from tilewright.targets.cpu.abi import FAULT_SLOTS, GRID_SLOTS
+from tilewright.targets.cpu.abi import GRID_SLOTS
 
 if TYPE_CHECKING:
     from tilewright.runtime.compiled import CompiledKernel
 
 MOST_PLANS = 1024
-_MARKS = {"integer": 1, "float": 2, "list": 3, "descriptor": 4}  # which stand in for readers
-_CONSTANTS = {
-    "most_entries": 192,
-    "fault_slots": FAULT_SLOTS,
-    **{
-        f"call_{name}": 1 + place for place, name in enumerate(("count", "names", "values", "words", "bits", "tensors"))
-    },
-    **{f"watch_{kind.name.lower()}": int(kind) for kind in Kind},
-    "tuple_bytes": tuple.__basicsize__,
-    **{f"as_{name}": mark for name, mark in _MARKS.items()},
-    "tables_general": 6,
-    "tables_pack_grid": 7,
-}
-_FASTCALL_WITH_KEYWORDS, _ONE_ARGUMENT = 0x80 | 0x2, 0x8
 # Where a dictionary counts its changes (PEP 509), in the versions of CPython that keep that count for all of them.
 _VERSION_OFFSET = object.__basicsize__ + 8 if sys.version_info < (3, 13) else None
 _STORAGE_METHODS = ("untyped_storage", "data_ptr", "nbytes")
-_DESCRIPTOR_FIELDS = ("base", "shape", "strides", "block_shape", "padding")
-_TENSORS = (("torch", "Tensor"), ("torch.nn.parameter", "Parameter"))  # a subclass may mean something else
-# What a change inside these would mean, the plan's watches notice.
-_FIXED = (dtype, enum.Enum, KernelFunction, ConstexprFunction, python_types.FunctionType, type)
-_new_function = ctypes.PYFUNCTYPE(py_object, c_void_p, py_object, py_object)(("PyCFunction_NewEx", ctypes.pythonapi))
-
-# For each class of tensor, the address of the C function that describes one. NumPy's numbers are read as Python's.
-_NUMBERS = {np.dtype(code).type: _MARKS["float" if code in "efd" else "integer"] for code in "bBhHiIlLqQefd"}
-_readers: dict[type, int] = _NUMBERS | {list: _MARKS["list"], TensorDescriptor: _MARKS["descriptor"]}
-
-
-class _Method(ctypes.Structure):
-    """CPython's `PyMethodDef`."""
-
-    _fields_: ClassVar = [("name", c_char_p), ("code", c_void_p), ("flags", c_int), ("doc", c_char_p)]
 
 
 class _Plan(NamedTuple):
@@ -112,12 +87,12 @@ class Launcher:
         tables = struct.pack(
             "2Pq5Pq2P",
             *(id(self._plans), id(roles), len(params), ctypes.addressof(names), ctypes.addressof(flags)),
-            *(id(_readers), id(general), id(pack_grid), ALIGNMENT - 1 if "divisibility" in facts else 0),
-            *(id(_STORAGE_METHODS) if "disjoint" in facts else 0, id(_DESCRIPTOR_FIELDS)),
+            *(id(readers), id(general), id(pack_grid), ALIGNMENT - 1 if "divisibility" in facts else 0),
+            *(id(_STORAGE_METHODS) if "disjoint" in facts else 0, id(DESCRIPTOR_FIELDS)),
         )
-        held = tables, self._plans, roles, self._params, names, flags, general, pack_grid, _readers
-        self.launch, self._key = (_new_function(_method(name), held, "tilewright") for name in ("launch", "key"))
-        self.bind = _new_function(_method("bind"), self.launch, "tilewright")
+        held = tables, self._plans, roles, self._params, names, flags, general, pack_grid, readers
+        self.launch, self._key = native_function("launch", held), native_function("key", held)
+        self.bind = binder(self.launch)
 
     def remember(
         self, route: Route, kernel: CompiledKernel, named: dict[str, Any], values: Sequence[Array | int | float]
@@ -177,7 +152,7 @@ class Launcher:
             return known.later
         template = named | dict.fromkeys([*itertools.islice(self._params, len(args)), *keywords])
         table = ctypes.create_string_buffer(b"".join(map(_pack_watch, watches)))
-        in_key = [_in_key(value) for value in _entries((*args, *keywords.values()))]
+        in_key = [kept_in_key(value) for value in entries_of((*args, *keywords.values()))]
         later: dict[bytes, _Plan] = {}
         fields = struct.pack("q2P", len(watches), ctypes.addressof(table), id(template)) + fields
         plans[key] = _Plan(fields + struct.pack("P", id(later)), watches, later, (table, template, in_key, *held))
@@ -186,12 +161,12 @@ class Launcher:
 
     def _places(self, name: str, value: Any, slots: Iterator[int] | None) -> Iterator[int | None]:
         """For each entry of an argument, its slot or -1; or None if a key would not say all that matters about it."""
-        value = value.item() if type(value) in _NUMBERS else value
+        value = value.item() if type(value) in NUMBERS else value
         kind = type(value)
         if kind is TensorDescriptor:
             is_plain = all(type(size) is int for size in (*value.shape, *value.strides))
             yield -1 if is_plain and slots and name not in self.keyed else None
-            for number, part in enumerate(_parts(value)):
+            for number, part in enumerate(parts_of(value)):
                 yield from self._places(name, part, slots if number < 3 else None)
         elif kind is list or isinstance(value, tuple):
             yield -1
@@ -201,26 +176,10 @@ class Launcher:
             declared, natural = self._params[name].declared_type, natural_type(value)
             is_natural = declared is None or declared.ir is natural or (declared.ir is types.I64 and kind is int)
             yield next(slots) if is_natural else None
-        elif (kind is np.ndarray and "disjoint" not in self.facts) or _has_reader(kind):
+        elif (kind is np.ndarray and "disjoint" not in self.facts) or has_reader(kind):
             yield next(slots) if slots and name not in self.keyed else None
         else:
-            yield -1 if _is_immutable(value) else None
-
-
-def launcher_text() -> str:
-    names = ("arguments.ll", "overlap.ll", "grids.ll", "watches.ll", "launcher.ll")
-    return fill([Path(__file__).with_name(name) for name in names], _CONSTANTS)
-
-
-@functools.cache
-def _method(name: str) -> int:
-    if name == "bind":  # as `MethodType(self, argument)`, in half of the time
-        method = _Method(b"bind", ctypes.cast(ctypes.pythonapi.PyMethod_New, c_void_p), _ONE_ARGUMENT, None)
-    else:
-        library = native_library(launcher_text(), ("launch", "key"), {"NumPyArray_Type": id(np.ndarray)}, level=1)
-        method = _Method(name.encode(), library[name], _FASTCALL_WITH_KEYWORDS, None)
-    ctypes.pythonapi.Py_IncRef(py_object(method))  # functions point at it until the process ends
-    return ctypes.addressof(method)
+            yield -1 if is_immutable(value) else None
 
 
 def _pack_watch(watch: Watch) -> bytes:
@@ -233,37 +192,6 @@ def _pack_watch(watch: Watch) -> bytes:
 
 def _addresses(objects: Collection[Any]) -> ctypes.Array[c_void_p]:
     return (c_void_p * len(objects))(*map(id, objects))
-
-
-def _parts(value: Any) -> Sequence[Any]:
-    if type(value) is TensorDescriptor:
-        return [getattr(value, field) for field in _DESCRIPTOR_FIELDS]
-    return value if type(value) is list or isinstance(value, tuple) else ()
-
-
-def _entries(value: Any) -> Iterator[Any]:
-    yield value
-    for part in _parts(value):
-        yield from _entries(part)
-
-
-def _in_key(value: Any) -> Any:
-    """The object whose address is in an entry."""
-    if type(value) is np.ndarray:
-        return value.dtype
-    return type(value) if isinstance(value, tuple) or type(value) in _readers else value
-
-
-def _is_immutable(value: Any) -> bool:
-    if type(value) is constexpr:
-        return all(isinstance(item, tuple) or _is_immutable(item) for item in _entries(value.value))
-    return value is None or type(value) in (int, float, bool, str) or isinstance(value, _FIXED) or is_dtype(value)
-
-
-def _has_reader(kind: type) -> bool:
-    if kind not in _readers and (kind.__module__, kind.__name__) in _TENSORS and (address := describer_of(kind)):
-        _readers[kind] = address
-    return kind in _readers
 
 
 def _pack_grid(location: Location, grid: Any) -> bytes:

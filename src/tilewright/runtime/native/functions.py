@@ -1,0 +1,67 @@
+"""The native launcher's code, as functions that Python can call."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Callable
+from ctypes import c_char_p, c_int, c_void_p, py_object
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tilewright.language.watches import Kind
+from tilewright.runtime.native.build import fill, native_library
+from tilewright.runtime.native.entries import MARKS
+from tilewright.runtime.native.loader import Library
+from tilewright.targets.cpu.abi import FAULT_SLOTS
+
+_CONSTANTS = {
+    "most_entries": 192,
+    "fault_slots": FAULT_SLOTS,
+    **{
+        f"call_{name}": 1 + place for place, name in enumerate(("count", "names", "values", "words", "bits", "tensors"))
+    },
+    **{f"watch_{kind.name.lower()}": int(kind) for kind in Kind},
+    "tuple_bytes": tuple.__basicsize__,
+    **{f"as_{name}": mark for name, mark in MARKS.items()},
+    "tables_general": 6,
+    "tables_pack_grid": 7,
+}
+_FASTCALL_WITH_KEYWORDS, _ONE_ARGUMENT = 0x80 | 0x2, 0x8
+_new_function = ctypes.PYFUNCTYPE(py_object, c_void_p, py_object, py_object)(("PyCFunction_NewEx", ctypes.pythonapi))
+
+
+class _Method(ctypes.Structure):
+    """CPython's `PyMethodDef`."""
+
+    _fields_: ClassVar = [("name", c_char_p), ("code", c_void_p), ("flags", c_int), ("doc", c_char_p)]
+
+
+def launcher_text() -> str:
+    names = ("arguments.ll", "overlap.ll", "grids.ll", "watches.ll", "launcher.ll")
+    return fill([Path(__file__).with_name(name) for name in names], _CONSTANTS)
+
+
+def native_function(name: str, held: tuple[Any, ...]) -> Callable[..., Any]:
+    """`launch` or `key` of launcher.ll, with `held` as its `self`."""
+    return _new_function(_method(name, _library()[name], _FASTCALL_WITH_KEYWORDS), held, "tilewright")
+
+
+def binder(function: Callable[..., Any]) -> Callable[[Any], Callable[..., Any]]:
+    """As `partial(MethodType, function)`, in half of the time."""
+    code = ctypes.cast(ctypes.pythonapi.PyMethod_New, c_void_p).value
+    return _new_function(_method("bind", code, _ONE_ARGUMENT), function, "tilewright")
+
+
+@functools.cache
+def _library() -> Library:
+    return native_library(launcher_text(), ("launch", "key"), {"NumPyArray_Type": id(np.ndarray)}, level=1)
+
+
+@functools.cache
+def _method(name: str, code: int, flags: int) -> int:
+    method = _Method(name.encode(), code, flags, None)
+    ctypes.pythonapi.Py_IncRef(py_object(method))  # functions point at it until the process ends
+    return ctypes.addressof(method)
