@@ -247,6 +247,22 @@ def test_32_bit_offsets_into_a_huge_array_get_a_warning():
     assert (caught[0].filename, caught[0].lineno) == (__file__, row_starts.location.line + 3)
 
 
+@tilewright.jit
+def along_a_row(x, length, stride):
+    x += tl.program_id(0).to(tl.int64) * length
+    for start in range(0, length, 4):
+        tl.store(x + start + tl.arange(0, 4) * stride, 1)
+
+
+def test_a_stride_may_overflow_but_the_steps_of_a_range_cannot():
+    huge = np.frombuffer(mmap.mmap(-1, 2**31 + 1), np.int8)
+    with warnings.catch_warnings(action="error"):
+        along_a_row[(1,)](huge, 8, 1)
+    with pytest.warns(RuntimeWarning, match="x spans over") as caught:
+        along_a_row[(1,)](huge, 8, 2)
+    assert caught[0].lineno == along_a_row.location.line + 3
+
+
 def test_anything_with_an_address_and_a_dtype_is_an_array():
     class Buffer:
         dtype = tl.int32

@@ -58,13 +58,16 @@ def _describe(parameter: Argument, narrow: dict[Value, Operation]) -> dict[str, 
 
 
 def _narrow_products(kernel: Function) -> dict[Value, Operation]:
-    """For each integer that is computed from one, a 32-bit product that grows with the program, a loop or the data."""
+    """For each integer that is computed from one, a 32-bit product of something that only the run decides.
+
+    That by which a `range` steps is left out, since it stays between the bounds.
+    """
+    ranges = {op.location for op in kernel.ops(ops.LOOP) if op.location}
     sources = [op.result for op in kernel.ops(ops.PROGRAM_ID, ops.LOAD)]
     counters = [op.all_operands[0] for op in kernel.ops(ops.LOOP)]
-    growing = _spread(dict.fromkeys([*sources, *counters]))
-    return _spread(
-        {op.result: op for op in kernel.ops(*_SCALINGS) if op.result in growing and op.result.type.bits == 32}
-    )
+    growing = _spread(dict.fromkeys([*kernel.parameters, *sources, *counters]))
+    products = (op for op in kernel.ops(*_SCALINGS) if op.result in growing and op.location not in ranges)
+    return _spread({op.result: op for op in products if op.result.type.bits == 32})
 
 
 def _spread(marks: dict[Value, Any]) -> dict[Value, Any]:
