@@ -22,11 +22,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(workloads.ALL))
     parser.add_argument("--one-thread", action="store_true", help="count processor time, which a busy machine spares")
+    parser.add_argument("--dtype", default="float32", choices=("float32", "float16", "bfloat16"))
     arguments = parser.parse_args()
     if arguments.one_thread:
         os.environ["TILEWRIGHT_NUM_THREADS"] = "1"
     for name in arguments.names:
-        work = Case(name).workload()
+        work = Case(name, dtype=arguments.dtype).workload()
         timed = functools.partial(seconds, time.thread_time if arguments.one_thread else time.perf_counter, work)
         config = min(work.configs, key=timed)
         rounds = [(timed(config), timed(config, sanitize=True)) for _ in range(ROUNDS)]
