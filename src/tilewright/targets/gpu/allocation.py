@@ -11,14 +11,25 @@ in flight: barrier placement, which runs next and sees the offsets, makes the re
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Any
 
 from tilewright.analysis.liveness import Liveness
+from tilewright.ir.builder import Builder
 from tilewright.ir.cfg import walk_ops
 from tilewright.ir.graph import Function, Operation
+from tilewright.ir.values import Value
 from tilewright.targets.gpu import ops as gpu
+from tilewright.targets.gpu.machine import BANK_ROW, WIDEST_ACCESS
 
 # Reusing memory costs a barrier. Small buffers, such as those of reductions, stay apart up to this many bytes.
 _SPARE_BYTES = 1024
+
+
+def allocate(b: Builder, size: int, **attrs: Any) -> Value:
+    """A new buffer of so many bytes."""
+    alignment = max(min(size & -size, BANK_ROW), WIDEST_ACCESS)
+    attrs.setdefault("align", alignment)
+    return b.op(gpu.ALLOC, (), (gpu.BUFFER,), bytes=size, **attrs).result
 
 
 def allocate_shared(function: Function) -> int:

@@ -8,6 +8,7 @@ from tilewright.analysis.alignment import NOTHING, PROMISED, Alignment, Needs
 from tilewright.analysis.index_bits import log2
 from tilewright.ir import ops
 from tilewright.ir.graph import Operation
+from tilewright.ir.match import MASK_POSITIONS
 from tilewright.ir.types import BF16, F16, F32
 from tilewright.ir.values import Value
 from tilewright.targets.gpu import ops as gpu
@@ -15,7 +16,7 @@ from tilewright.targets.gpu.layout import Layout
 from tilewright.targets.gpu.machine import BANK_ROW, SECTOR, WIDEST_ACCESS, WORD
 
 # The places of the pointer and the mask among the operands.
-ACCESSES = {ops.LOAD: (0, 1), ops.STORE: (0, 2), ops.ATOMIC: (0, 2), ops.CAS: (0, 3), gpu.COPY_ASYNC: (2, 3)}
+ACCESSES = {kind: (0, mask) for kind, mask in MASK_POSITIONS.items()} | {gpu.COPY_ASYNC: (2, 3)}
 _FAR = 4096  # bytes; a longer step is no better than an unknown one
 _STORE_WEIGHT = 6
 _BARRIER_COST = 16  # in the unit of `cost`

@@ -18,7 +18,7 @@ from tilewright.ir import rules
 from tilewright.ir.graph import Operation
 from tilewright.ir.kinds import Effect, OpKind
 from tilewright.ir.types import I1, I32, TOKEN, OpaqueType
-from tilewright.ir.values import Value
+from tilewright.ir.values import Constant, Value
 
 BUFFER = OpaqueType("buffer")
 SHARED_SYMBOL = "shared_memory"  # in lane IR, the `symbol` at which a program's shared memory starts
@@ -82,6 +82,11 @@ class Access(enum.Enum):
 
 
 ACCESSES = {SHARED_LOAD: Access.READ, SHARED_STORE: Access.WRITE, COPY_ASYNC: Access.COPY, WAIT: Access.TURN}
+
+
+def is_zero_bits(value: object) -> bool:
+    """Whether it is a constant 0 or 0.0, which hardware can fill in, and not -0.0."""
+    return isinstance(value, Constant) and repr(value.value) in ("0", "0.0")
 
 
 def buffers_of(op: Operation) -> list[Value]:

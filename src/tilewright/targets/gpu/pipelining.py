@@ -24,11 +24,11 @@ from tilewright.ir.types import I32, TOKEN
 from tilewright.ir.values import Constant, Value
 from tilewright.passes.dead_code import dead_code
 from tilewright.targets.gpu import ops as gpu
+from tilewright.targets.gpu.allocation import allocate
 from tilewright.targets.gpu.coalescing import describe_access
 from tilewright.targets.gpu.lookahead import Lookahead, dot_fed_by, early_loads
 from tilewright.targets.gpu.machine import WORD
 from tilewright.targets.gpu.schedule import Schedule
-from tilewright.targets.gpu.staging import allocate
 
 _OTHER_WORDS = 64  # a guess at the registers that a thread needs besides its accumulators
 
@@ -129,7 +129,7 @@ def replace_load(load: Operation, ring: Value, slot: Value, *tokens: Value) -> N
     _, mask, other = load.operands
 
     def filled(b: Builder) -> Value:
-        is_zero = isinstance(other, Constant) and repr(other.value) in ("None", "0", "0.0")
+        is_zero = gpu.is_zero_bits(other) or (isinstance(other, Constant) and other.value is None)
         tile = b.op(gpu.SHARED_LOAD, (ring, slot), (load.result.type,), hidden=tokens).result
         return tile if is_zero else b.select(mask, tile, other)
 

@@ -11,7 +11,6 @@ dealt out among the multiplications.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 from tilewright.analysis.index_bits import all_bits, apply, bit_view, log2
 from tilewright.errors import OutOfResources
@@ -22,10 +21,11 @@ from tilewright.ir.match import is_poll, made_by
 from tilewright.ir.types import I32
 from tilewright.ir.values import Constant, Value
 from tilewright.targets.gpu import ops as gpu
+from tilewright.targets.gpu.allocation import allocate
 from tilewright.targets.gpu.assignment import Assignment
 from tilewright.targets.gpu.exchanges import Exchange, Level, plan_exchange, plan_reduction, plan_scan, stays_in_warps
 from tilewright.targets.gpu.layout import Layout
-from tilewright.targets.gpu.machine import BANK_ROW, WIDEST_ACCESS, WORD
+from tilewright.targets.gpu.machine import WIDEST_ACCESS, WORD
 from tilewright.targets.gpu.schedule import Schedule
 from tilewright.targets.gpu.swizzles import Side, Swizzle, design_swizzle, plan_transfer
 
@@ -181,12 +181,6 @@ def _check_size(op: Operation, plan: Assignment) -> None:
                 op.location,
                 "use smaller tiles, or more warps",
             )
-
-
-def allocate(b: Builder, size: int, **attrs: Any) -> Value:
-    alignment = max(min(size & -size, BANK_ROW), WIDEST_ACCESS)
-    attrs.setdefault("align", alignment)
-    return b.op(gpu.ALLOC, (), (gpu.BUFFER,), bytes=size, **attrs).result
 
 
 _SCRATCH: dict[object, Callable[[Staging, Operation], int]] = {

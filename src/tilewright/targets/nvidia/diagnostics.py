@@ -12,14 +12,10 @@ from tilewright.targets.gpu import ops as gpu
 from tilewright.targets.llvm.dialect import Handler
 from tilewright.targets.llvm.memory import guarded
 from tilewright.targets.llvm.writer import Writer
-from tilewright.targets.nvidia.registers import CLASSES, Typed, reinterpret, to_register
+from tilewright.targets.nvidia.registers import CLASSES, Typed, grid_register, reinterpret, to_register
 
 _GLOBAL_SPACE = 1
 _MOST_PRINTED = 32  # what the device's printf takes after its format
-
-
-def grid_register(w: Writer, name: str, axis: int) -> str:
-    return w.call(f"llvm.nvvm.read.ptx.sreg.{name}.{'xyz'[axis]}", "i32")
 
 
 def _text(w: Writer, text: str) -> Typed:

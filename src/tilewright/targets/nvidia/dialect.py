@@ -12,6 +12,7 @@ from tilewright.targets.llvm.dialect import Dialect
 from tilewright.targets.llvm.writer import Writer
 from tilewright.targets.nvidia import accesses, arithmetic, conversions, diagnostics
 from tilewright.targets.nvidia.inline_ptx import inline_ptx, own_ptx
+from tilewright.targets.nvidia.registers import grid_register
 from tilewright.targets.nvidia.tensor_maps import TENSOR_MAP, TENSOR_MAP_ALIGNMENT, TENSOR_MAP_BYTES
 
 TRIPLE = "nvptx64-nvidia-cuda"
@@ -23,8 +24,8 @@ _HANDLERS = {
     ops.CAST: conversions.cast,
     ops.ASM: own_ptx,
     ops.INLINE_ASM: inline_ptx,
-    ops.PROGRAM_ID: lambda w, op: diagnostics.grid_register(w, "ctaid", op.attrs["axis"]),
-    ops.NUM_PROGRAMS: lambda w, op: diagnostics.grid_register(w, "nctaid", op.attrs["axis"]),
+    ops.PROGRAM_ID: lambda w, op: grid_register(w, "ctaid", op.attrs["axis"]),
+    ops.NUM_PROGRAMS: lambda w, op: grid_register(w, "nctaid", op.attrs["axis"]),
 }
 
 

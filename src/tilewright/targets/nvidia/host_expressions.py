@@ -16,8 +16,8 @@ from tilewright.ir.types import I1, I64, SCALAR_TYPES, U64, wrap_integer
 from tilewright.ir.values import Argument, Constant, Value, literal
 
 Expression: TypeAlias = "int | Sequence[Any]"
-_COMPUTED = (ops.ADD, ops.SUB, ops.MUL, ops.DIV, ops.REM, ops.MIN, ops.MAX, ops.NEG, ops.ABS, ops.AND, ops.OR, ops.XOR,
-             ops.SHL, ops.SHR, ops.SELECT, *ops.COMPARISONS)  # fmt: skip
+_ON_HOST = (ops.ADD, ops.SUB, ops.MUL, ops.DIV, ops.REM, ops.MIN, ops.MAX, ops.NEG, ops.ABS, ops.AND, ops.OR, ops.XOR,
+            ops.SHL, ops.SHR, ops.SELECT, *ops.COMPARISONS)  # fmt: skip
 _MOST_TERMS = 200  # a value that is used twice is written out twice
 
 
@@ -34,12 +34,12 @@ def _translate(value: Value, budget: Iterator[int]) -> Expression | None:
     if isinstance(value, Argument):
         return ("parameter", value.index) if value.block is value.block.function.entry else None
     op = value.op
-    if op is None or op.kind not in (*_COMPUTED, ops.CAST, ops.BITCAST, ops.HINT):
+    if op is None or op.kind not in (*_ON_HOST, ops.CAST, ops.BITCAST, ops.HINT):
         return None
     operands = [_translate(operand, budget) for operand in op.operands]
     if None in operands:
         return None
-    if op.kind in _COMPUTED:
+    if op.kind in _ON_HOST:
         return "wrap", str(value.type), (op.kind.name, *operands)
     return ("ne", operands[0], 0) if value.type is I1 else ("wrap", str(value.type), operands[0])
 

@@ -15,7 +15,7 @@ from tilewright.passes.runner import Runner
 from tilewright.targets.gpu.machine import WIDEST_ACCESS, WORD, Byte, MatrixInstruction
 from tilewright.targets.gpu.schedule import Schedule
 from tilewright.targets.nvidia import tensor_cores, widening
-from tilewright.targets.nvidia.architectures import REGISTER_FILE
+from tilewright.targets.nvidia.architectures import REGISTER_FILE, Architecture
 
 _WHOLE_WARP, _LAST_LANE = -1, 31
 
@@ -37,8 +37,8 @@ class NvidiaMachine:
     loads_matrices = True
 
     def __init__(self, number: int, shared_limit: int, hopper: bool = False) -> None:
-        self.number, self.shared_limit, self.hopper = number, shared_limit, hopper
-        self.stores_matrices = number >= 90
+        self.shared_limit, self.hopper = shared_limit, hopper
+        self.stores_matrices, self._has_fp8 = number >= 90, Architecture(number).has_fp8
         self.widest_sum = WIDEST_ACCESS if number >= 90 else WORD
 
     def schedule(self, module: Module, runner: Runner, recompute: bool) -> Schedule:
@@ -74,7 +74,7 @@ class NvidiaMachine:
         return ptx(b, f"redux.sync.{kind.name}.{letter}32 $0, $1, 0xffffffff;", "=r,r", [value], [value.type])[0]
 
     def widen_bytes(self, b: Builder, low: Byte, high: Byte, source: Type, to: Type) -> Value | None:
-        return widening.widen_bytes(b, low, high, source, to, has_fp8=self.number >= 89)
+        return widening.widen_bytes(b, low, high, source, to, self._has_fp8)
 
     def load_matrices(self, b: Builder, pointer: Value, offset: int, count: int, transposed: bool) -> Sequence[Value]:
         name = f"ldmatrix.sync.aligned.m8n8.x{count}{'.trans' * transposed}.shared.b16"
@@ -105,6 +105,6 @@ class NvidiaMachine:
         ptx(b, f"cp.async.wait_group {pending};")
 
     def matrix_instruction(self, a: Type, b: Type, c: Type) -> MatrixInstruction | None:
-        return tensor_cores.matrix_instruction(a, b, c, has_fp8=self.number >= 89)
+        return tensor_cores.matrix_instruction(a, b, c, self._has_fp8)
 
     multiply = staticmethod(tensor_cores.multiply)

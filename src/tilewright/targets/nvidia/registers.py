@@ -31,6 +31,10 @@ CLASSES = {
 Typed = tuple[str, str]  # an LLVM type and an operand
 
 
+def grid_register(w: Writer, name: str, axis: int) -> str:
+    return w.call(f"llvm.nvvm.read.ptx.sreg.{name}.{'xyz'[axis]}", "i32")
+
+
 def class_for(bits: int) -> RegisterClass:
     """The narrowest integer register that holds so many bits."""
     return CLASSES["h" if bits <= 16 else "r" if bits <= 32 else "l"]

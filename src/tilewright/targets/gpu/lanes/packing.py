@@ -10,6 +10,7 @@ from tilewright.ir.types import I1, I32, U8, U16, U64, PointerType, Type, intege
 from tilewright.ir.values import Constant, Value, identity
 from tilewright.targets.gpu.lanes.expansion import Element, Expansion, Part
 from tilewright.targets.gpu.machine import WORD
+from tilewright.targets.gpu.ops import is_zero_bits
 
 
 def carrier(type: Type, count: int) -> Type:
@@ -27,7 +28,7 @@ def pointing_at(x: Expansion, pointer: Value, carried: Type) -> Value:
 
 def pack(x: Expansion, elements: Sequence[Element], type: Type) -> Value:
     carried = carrier(type, len(elements))
-    if all(isinstance(each, Constant) and repr(each.value) in ("0", "0.0") for each in elements):
+    if all(map(is_zero_bits, elements)):
         return Constant(carried, 0)
     if carried.size == len(elements):
         return x.b.vector([x.b.cast(x.scalar(each, type), carried.element) for each in elements])

@@ -28,6 +28,7 @@ from tilewright.targets.nvidia.machine import ptx
 
 _FULL, _EMPTY = 0, MBARRIER_BYTES
 _LOAD = "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+_STORE = "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group"
 _WAIT = """{
 .reg .pred done;
 again:
@@ -86,17 +87,13 @@ class Channels:
         b, (channel, *rest), count = x.b, op.operands, 1 + hopper.BOX_OPERANDS
         slot = self._turn(x, channel, _EMPTY)
         full, leads = _mbarrier(x, channel, slot, _FULL), _is_first_lane(x)
-        tiles = [
-            (
-                region_of(x, rest[k * count], slot),
-                _panels(rest[k * count + 1 :], inner),
-                rest[k * count + 1 :][: count - 1],
-            )
-            for k, inner in enumerate(op.attrs["inner"])
-        ]
+        tiles = []
+        for k, inner in enumerate(op.attrs["inner"]):
+            ring, *box = rest[k * count : (k + 1) * count]
+            tiles.append((region_of(x, ring, slot), _panels(box, inner), box))
 
         def by_engine() -> None:
-            size = sum(panels.tile.size * panels.tile.element_bytes for _, panels, _ in tiles)
+            size = sum(panels.bytes for _, panels, _ in tiles)
             ptx(b, f"mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], {size};", "r", [full])
             for operands in (operands for tile in tiles for operands in _pieces(x, *tile)):
                 ptx(b, f"{_LOAD} [$0], [$1, {{$2, $3, $4}}], [$5];", "r,l,r,r,r,r", [*operands, full])
@@ -180,12 +177,7 @@ def _send(x: Expansion, op: Operation) -> None:
 
     def by_engine() -> None:
         for operands in _pieces(x, region, panels, box):
-            ptx(
-                b,
-                "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [$1, {$2, $3, $4}], [$0];",
-                "r,l,r,r,r",
-                operands,
-            )
+            ptx(b, f"{_STORE} [$1, {{$2, $3, $4}}], [$0];", "r,l,r,r,r", operands)
         ptx(b, "cp.async.bulk.commit_group;\ncp.async.bulk.wait_group.read 0;")
 
     def by_leader() -> None:

@@ -23,9 +23,9 @@ from tilewright.ir.match import made_by
 from tilewright.ir.types import F32, I1, I32
 from tilewright.ir.values import Constant, Value, literal
 from tilewright.targets.gpu import ops as gpu
+from tilewright.targets.gpu.allocation import allocate
 from tilewright.targets.gpu.dots import DotPlan, instruction_for, named_bits, place, source_of
 from tilewright.targets.gpu.lookahead import dot_fed_by
-from tilewright.targets.gpu.staging import allocate
 from tilewright.targets.nvidia.hopper import ops as hopper
 from tilewright.targets.nvidia.hopper.panels import ALIGNMENT, Panels, panels_along
 from tilewright.targets.nvidia.hopper.roles import WARPGROUP

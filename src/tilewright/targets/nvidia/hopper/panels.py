@@ -35,6 +35,10 @@ class Panels(NamedTuple):
         return min(self.columns * self.tile.element_bytes, _WIDEST)
 
     @property
+    def bytes(self) -> int:
+        return self.tile.size * self.tile.element_bytes
+
+    @property
     def is_possible(self) -> bool:
         is_matrix = sum(size > 1 for size in self.tile.shape) == 2
         return is_matrix and self.width >= _NARROWEST and self.rows >= _LEAST_ROWS

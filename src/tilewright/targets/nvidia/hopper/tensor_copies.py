@@ -24,10 +24,10 @@ from tilewright.ir.loops import Loops
 from tilewright.ir.types import I32
 from tilewright.ir.values import Constant, Value
 from tilewright.targets.gpu import ops as gpu
+from tilewright.targets.gpu.allocation import allocate
 from tilewright.targets.gpu.coalescing import describe_access, pointer_and_mask
 from tilewright.targets.gpu.lookahead import dot_fed_by, early_loads
 from tilewright.targets.gpu.pipelining import replace_load, stages_of
-from tilewright.targets.gpu.staging import allocate
 from tilewright.targets.nvidia.hopper import ops as hopper
 from tilewright.targets.nvidia.hopper.assumptions import assume, helpful_assumptions, is_wide
 from tilewright.targets.nvidia.hopper.boxes import find_box
@@ -72,7 +72,7 @@ def choose_copies(kernel: Function, schedule: HopperSchedule) -> dict[Operation,
     if any(load in chosen for load in narrow):
         schedule.conditions += assume(assumed)
         alignment = hopeful
-    room = sum(copy.stages * _bytes(copy.panels) for copy in chosen.values())
+    room = sum(copy.stages * copy.panels.bytes for copy in chosen.values())
     for store in kernel.ops(ops.STORE) if chosen else ():
         tile = store.operands[1].type
         # Wider accumulators fill whole sectors as they are, and go straight from the registers.
@@ -95,9 +95,8 @@ def tensor_copies(kernel: Function, chosen: dict[Operation, Copy], schedule: Hop
             groups.setdefault(copy.dot, []).append(access)
         elif access.block:
             _send(access, copy.panels, loops, schedule)
-    first = Builder(kernel.entry, kernel.entry.first, next(iter(chosen)).location).op(
-        ops.BARRIER
-    )  # marks the end of the buffers
+    # This barrier only marks the end of the buffers.
+    first = Builder(kernel.entry, kernel.entry.first, next(iter(chosen)).location).op(ops.BARRIER)
     channels: dict[object, list[Value]] = {}
     taken: Counter[object] = Counter()
     for loads in groups.values():
@@ -116,10 +115,6 @@ def tensor_copies(kernel: Function, chosen: dict[Operation, Copy], schedule: Hop
     split_roles(kernel, first, [channel for channel, *_ in channels.values()], warps, budget)
     first.erase()
     schedule.add_producer(budget)
-
-
-def _bytes(panels: Panels) -> int:
-    return panels.tile.size * panels.tile.element_bytes
 
 
 def _panels_for(access: Operation, alignment: Alignment, loops: Loops) -> Panels | str:
@@ -157,7 +152,7 @@ def _new_channel(b: Builder, copies: list[Copy], schedule: HopperSchedule) -> li
     buffers = [allocate(b, 2 * stages * MBARRIER_BYTES, slots=stages, guarded=True)]
     for panels, *_ in copies:
         run = tuple(axis_bits(panels.tile.shape, panels.inner))
-        buffers.append(allocate(b, stages * _bytes(panels), slots=stages, align=ALIGNMENT, run=run))
+        buffers.append(allocate(b, stages * panels.bytes, slots=stages, align=ALIGNMENT, run=run))
         schedule.swizzles[buffers[-1]] = panels.swizzle
     return buffers
 
@@ -187,7 +182,7 @@ def _fetch(
 
 def _send(store: Operation, panels: Panels, loops: Loops, schedule: HopperSchedule) -> None:
     box, b, slot = _box_operands(store, panels, loops, schedule), Builder.before(store), Constant(I32, 0)
-    buffer = allocate(b, _bytes(panels), align=ALIGNMENT)
+    buffer = allocate(b, panels.bytes, align=ALIGNMENT)
     schedule.swizzles[buffer] = panels.swizzle
     b.op(gpu.SHARED_STORE, (buffer, slot, store.operands[1]))
     b.op(hopper.SEND, (buffer, slot, *box), inner=panels.inner)

@@ -56,7 +56,7 @@ def _multiply(x: Expansion, op: Operation) -> None:
     pieces = [name for name, bit in named[2].items() if bit in layouts[2].registers and bit not in within]
     steps = [name for name in named[0] if name[0] == "k"][log2(instruction.k) :]
     indices = [first ^ offset for first in span(named[2][name] for name in pieces) for offset in within]
-    starts_afresh = repr(literal(total)) in ("0", "0.0") and literal(condition) == 1
+    starts_afresh = gpu.is_zero_bits(total) and literal(condition) == 1
     code = _Assembly(x.scalars(total, layouts[2].threads, indices), not starts_afresh)
     panels = [
         None if inner is None else Panels(tile.type, inner)
