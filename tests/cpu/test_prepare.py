@@ -17,6 +17,7 @@ from tilewright.targets.cpu import prepare
 from tilewright.targets.cpu.combiner import plain_function
 from tilewright.targets.cpu.one_row import expand_one_row_dots
 from tilewright.targets.cpu.ops import EXTENT, PACK, TRIMMED_DOT, TRUNCATE
+from tilewright.targets.cpu.turn import turn_webs
 from tilewright.targets.cpu.unit import AVX2
 
 
@@ -86,6 +87,50 @@ def test_a_tile_with_contiguous_columns_is_accessed_as_its_transposition():
 def test_contiguous_rows_and_short_columns_are_left():
     check_unchanged(prepare.orient_accesses, kernel("store %px, %y, i1# 1"))
     check_unchanged(prepare.orient_accesses, kernel(ACROSS + "store %pt, %x, i1# 1", size=4))
+
+
+def column_sums(turned, use=""):
+    """A loop that adds up a tile of 16 x 8 with contiguous columns."""
+    shape, down, across = ("[8, 16]", "[1, 16]", "[8, 1]") if turned else ("[16, 8]", "[16, 1]", "[1, 8]")
+    i = f"%c = reshape %column : i32{down}; %i = broadcast %c" if turned else "%i = broadcast %column"
+    j = f"%r = reshape %row : i32{across}; %j = broadcast %r" if turned else "%j = broadcast %row"
+    text = f"""func @f(%p: ptr<f32>, %q: ptr<f32>, %m: i32, %n: i32) {{
+        %long = arange : i32[16]; %column = reshape %long : i32[16, 1]; {i} : i32#
+        %short = arange : i32[8]; %row = reshape %short : i32[1, 8]; {j} : i32#
+        %far = mul %j, i32# 16 : i32#; %at = add %far, %i : i32#
+        %ps = splat %p : ptr<f32>#; %px = addptr %ps, %at : ptr<f32>#
+        jump ^loop(i32 0, f32# 1)
+        ^loop(%k: i32, %total: f32#):
+        %x = load %px, i1# 1, f32# 0 : f32#; %more = add %total, %x : f32#; {use}
+        %next = add %k, i32 1 : i32; %again = lt %next, i32 3 : i1; branch %again, ^back, ^done
+        ^back:
+        jump ^loop(%next, %more)
+        ^done:
+        %sums = reduce %more {{axis = {int(not turned)}, combine = @greater}} : f32[16]
+        %qs = splat %q : ptr<f32>[16]; %out = addptr %qs, %long : ptr<f32>[16]; store %out, %sums, i1[16] 1
+        return
+        }}
+        func @greater(%a: f32, %b: f32) -> (f32) {{; %c = max %a, %b : f32; return %c; }}
+        """
+    return text.replace("; ", "\n").replace("#", shape)
+
+
+def test_a_web_with_contiguous_columns_is_turned_with_its_loop_and_its_reduction():
+    check_pass(turn_webs, column_sums(turned=False), column_sums(turned=True))
+
+
+def test_a_web_stays_if_its_rows_are_contiguous_or_its_order_shows():
+    check_unchanged(turn_webs, column_sums(turned=True))
+    check_unchanged(turn_webs, column_sums(turned=False, use="%flat = reshape %x : f32[128]"))
+    check_unchanged(turn_webs, kernel(ACROSS + "store %pt, %x, i1# 1"))
+
+
+def test_a_web_stays_if_it_comes_from_a_reduction():
+    body = """%flat = reshape %row : i32[1, 1, 32]; %cube = broadcast %flat : i32[2, 32, 32]
+        %s = reduce %cube {axis = 0, combine = @sum} : i32#; %down2 = broadcast %column : i32#
+        %across = broadcast %row : i32#; %far = mul %across, i32# 32 : i32#; %t = add %far, %down2 : i32#
+        %base = splat %q : ptr<T>#; %pt = addptr %base, %t : ptr<T>#; store %pt, %s, i1# 1"""
+    check_unchanged(turn_webs, kernel(body, "i32"))
 
 
 def test_only_the_data_is_left_to_transpose():

@@ -20,6 +20,7 @@ from tilewright.targets.cpu.dialect import CpuDialect
 from tilewright.targets.cpu.lower import lower
 from tilewright.targets.cpu.one_row import expand_one_row_dots
 from tilewright.targets.cpu.soft_fma import expand_fma
+from tilewright.targets.cpu.turn import turn_webs
 from tilewright.targets.cpu.unit import VectorUnit
 from tilewright.targets.cpu.vector_costs import CpuCosts
 from tilewright.targets.llvm import machine
@@ -33,6 +34,7 @@ def build(module: Module, runner: Runner, processor: machine.Processor, unit: Ve
     runner.require(module, prepare.drop_hints)
     runner.require(module, prepare.scan_forward)
     runner.apply(module, prepare.widen_totals, module)
+    runner.apply(module, turn_webs)
     runner.apply(module, prepare.orient_accesses)
     if any(module.kernel.ops(ops.PERMUTE, ops.DOT)):
         runner.run(module, (prepare.sink_permutes, simplify))
