@@ -80,6 +80,28 @@ def test_an_item(make):
     assert results(lambda out: put[(1,)](out, read, None), lambda: table.__setitem__(1, 2)) == (1, 2)
 
 
+def test_a_member_of_a_set():
+    members = {1}
+    read = tilewright.constexpr_function(lambda _: max(members))
+    assert results(lambda out: put[(1,)](out, read, None), lambda: members.add(2)) == (1, 2)
+
+
+def test_a_dataclass_needs_no_python_to_watch_it():
+    settings = Slotted()
+    compiled = put[(1,)](np.zeros(1), tilewright.constexpr_function(lambda _: settings.value), None)
+    assert all(watch.is_native for watch in compiled.compilation.dependencies.watches)
+
+
+def test_twin_functions_that_part_ways():
+    def reader_of(table):
+        return tilewright.constexpr_function(lambda _: table[0])
+
+    table = [1]
+    first, second = reader_of([1]), reader_of(table)
+    put[(1,)](np.zeros(1, np.int32), first, None)
+    assert results(lambda out: put[(1,)](out, second, None), lambda: table.insert(0, 2)) == (1, 2)
+
+
 def test_large_arrays_are_told_apart():
     tables = [np.full(100_000, 1), np.full(100_000, 2)]
     readers = [tilewright.constexpr_function(lambda _, table=table: int(table[0])) for table in tables]
@@ -112,10 +134,8 @@ def test_a_helper_under_a_decorator():
 
 def test_a_variable_of_the_environment(monkeypatch):
     read = tilewright.constexpr_function(lambda name: int(os.environ.get(name, "1")))
-    assert results(lambda out: put[(1,)](out, read, "A_SETTING"), lambda: monkeypatch.setenv("A_SETTING", "2")) == (
-        1,
-        2,
-    )
+    change = functools.partial(monkeypatch.setenv, "A_SETTING", "2")
+    assert results(lambda out: put[(1,)](out, read, "A_SETTING"), change) == (1, 2)
 
 
 def test_the_insides_of_other_libraries_are_not_followed():

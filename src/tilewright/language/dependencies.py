@@ -67,6 +67,7 @@ def _code_objects(code: CodeType) -> Iterator[CodeType]:
             yield from _code_objects(constant)
 
 
+@functools.lru_cache(maxsize=1024)
 def _globals_read(code: CodeType) -> list[str]:
     return sorted({step.argval for step in dis.get_instructions(code) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")})
 

@@ -23,9 +23,10 @@ class Kind(enum.IntEnum):
     ATTRIBUTE = 2
     DICTIONARY = 3  # its keys and values
     LIST = 4  # its items
-    ASSIGNMENT = 5  # no check: the launcher sets holder[key], as Python would have
-    COLLECTION = 6  # what any other mapping or collection holds
-    TABLE = 7  # an array's elements
+    SET = 5  # its members
+    ASSIGNMENT = 6  # no check: the launcher sets holder[key], as Python would have
+    COLLECTION = 7  # what any other mapping or collection holds
+    TABLE = 8  # an array's elements
 
 
 class Watch(NamedTuple):
@@ -46,6 +47,8 @@ class Watch(NamedTuple):
             return read_cell(holder) is value
         if kind is Kind.ATTRIBUTE:
             return getattr(holder, key, MISSING) is value
+        if kind is Kind.SET:
+            return holder == value
         if kind is Kind.TABLE:
             return _elements(holder) == value
         if kind is Kind.ASSIGNMENT:
@@ -67,6 +70,8 @@ def watch_attribute(owner: Any, name: str) -> Watch:
 
 
 def watch_contents(container: Any) -> Watch:
+    if type(container) in (set, frozenset):
+        return Watch(Kind.SET, container, None, frozenset(container))
     kind = Kind.DICTIONARY if type(container) is dict else Kind.LIST if type(container) is list else Kind.COLLECTION
     return Watch(kind, container, None, _contents(container))
 

@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from tilewright.language.constants import ConstexprFunction, constexpr
+from tilewright.language.dependencies import Dependencies
 from tilewright.language.dtypes import dtype
 from tilewright.language.function import KernelFunction
+from tilewright.language.watches import Watch
 from tilewright.runtime.arrays import is_dtype
 from tilewright.runtime.descriptor import TensorDescriptor
 from tilewright.runtime.dlpack import describer_of
@@ -50,6 +52,11 @@ def is_immutable(value: Any) -> bool:
     if type(value) is constexpr:
         return all(isinstance(item, tuple) or is_immutable(item) for item in entries_of(value.value))
     return value is None or type(value) in (int, float, bool, str) or isinstance(value, _FIXED) or is_dtype(value)
+
+
+def watches_within(values: tuple[Any, ...]) -> list[Watch]:
+    """On what the functions and classes among the values capture. A key has only their addresses."""
+    return Dependencies(*(value for value in entries_of(values) if isinstance(value, (*_FIXED, constexpr)))).watches
 
 
 def has_reader(kind: type) -> bool:

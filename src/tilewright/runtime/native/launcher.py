@@ -35,6 +35,7 @@ from tilewright.runtime.native.entries import (
     kept_in_key,
     parts_of,
     readers,
+    watches_within,
 )
 from tilewright.runtime.native.functions import binder, native_function
 from tilewright.runtime.route import Route
@@ -107,10 +108,12 @@ class Launcher:
             for name, value in everything.items()
             for place in self._places(name, value, itertools.count(first_slots[name]) if name in first_slots else None)
         ]
-        route.watches += kernel.compilation.dependencies.watches
-        watches = itertools.chain(route.watches, *(stage.watches for stage in route.stages))
         program: Any = kernel.program
-        if None in places or not all(watch.is_native for watch in watches) or not (entry := program.native_entry()):
+        if None in places or not (entry := program.native_entry()):
+            return
+        # The kernel may have been compiled for other objects, which were like these at the time.
+        route.watches += [*kernel.compilation.dependencies.watches, *watches_within(tuple(everything.values()))]
+        if not all(watch.is_native for watch in itertools.chain(route.watches, *(s.watches for s in route.stages))):
             return
         if self._plans_made + len(route.stages) >= MOST_PLANS:
             self._plans.clear()

@@ -7,6 +7,7 @@
 
 declare i32 @PyDict_Next(ptr, ptr, ptr, ptr)
 declare i64 @PyDict_Size(ptr)
+declare i32 @PyObject_RichCompareBool(ptr, ptr, i32)
 declare i32 @memcmp(ptr, ptr, i64)
 
 define internal i1 @watches_hold(ptr %watches, i64 %count) {
@@ -59,6 +60,7 @@ other:
     i64 $watch_attribute, label %attribute
     i64 $watch_dictionary, label %dictionary
     i64 $watch_list, label %list
+    i64 $watch_set, label %set
   ]
 item:
   %in_dictionary = call ptr @PyDict_GetItemWithError(ptr %holder, ptr %key)
@@ -85,6 +87,11 @@ dictionary:
 list:
   %has_items = call i1 @has_items(ptr %holder, ptr %expected)
   ret i1 %has_items
+set:
+  %equality = call i32 @PyObject_RichCompareBool(ptr %holder, ptr %expected, i32 2)  ; Py_EQ
+  call void @PyErr_Clear()
+  %has_members = icmp eq i32 %equality, 1
+  ret i1 %has_members
 }
 
 ; Whether a dictionary holds just the objects of the tuple (key, value, key, ...).
