@@ -19,7 +19,7 @@ def _divide(a: int, b: int) -> int:
     return -quotient if (a < 0) != (b < 0) else quotient
 
 
-_FUNCTIONS: dict[OpKind, Callable[..., Any]] = {
+ON_NUMBERS: dict[OpKind, Callable[..., Any]] = {
     ops.ADD: operator.add,
     ops.SUB: operator.sub,
     ops.MUL: operator.mul,
@@ -42,7 +42,7 @@ _FUNCTIONS: dict[OpKind, Callable[..., Any]] = {
     ops.GE: operator.ge,
 }
 _FLOAT_FUNCTIONS = {
-    kind: _FUNCTIONS[kind] for kind in (ops.ADD, ops.SUB, ops.MUL, ops.MIN, ops.MAX, ops.NEG, ops.ABS)
+    kind: ON_NUMBERS[kind] for kind in (ops.ADD, ops.SUB, ops.MUL, ops.MIN, ops.MAX, ops.NEG, ops.ABS)
 } | {ops.DIV: operator.truediv}
 _FLOAT_NEUTRALS = {ops.ADD: "-0.0", ops.SUB: "0.0", ops.MUL: "1.0", ops.DIV: "1.0"}  # as text, since -0.0 == 0.0
 MOVES = (ops.SPLAT, ops.BROADCAST, ops.RESHAPE, ops.PERMUTE, ops.SLICE)
@@ -54,7 +54,7 @@ def fold(kind: OpKind, operands: Sequence[Value], type: Type, attrs: dict[str, A
     if not operands:
         return None
     first = operands[0]
-    if kind in _FUNCTIONS:
+    if kind in ON_NUMBERS:
         if first.type.is_float:
             return _fold_floats(kind, operands, type)
         return _fold_integers(kind, operands, type) if first.type.is_integer else None
@@ -110,7 +110,7 @@ def _fold_floats(kind: OpKind, operands: Sequence[Value], type: Type) -> Value |
             return operands[0]
         return operands[1] if kind.is_commutative and repr(numbers[0]) == neutral else None
     if kind in ops.COMPARISONS:
-        return Constant(type, _FUNCTIONS[kind](*numbers))
+        return Constant(type, ON_NUMBERS[kind](*numbers))
     if kind not in _FLOAT_FUNCTIONS or any(map(math.isnan, numbers)) or (kind is ops.DIV and numbers[1] == 0):
         return None
     return Constant(type, _FLOAT_FUNCTIONS[kind](*numbers))
@@ -137,13 +137,13 @@ def _fold_integers(kind: OpKind, operands: Sequence[Value], type: Type) -> Value
         return _fold_with_itself(kind, left, type) if left is right else None
     if right_number is None:
         return _fold_with_number(kind, right, left_number) if kind.is_commutative else None
-    return Constant(type, _FUNCTIONS[kind](*(left_number, right_number)[: len(operands)]))
+    return Constant(type, ON_NUMBERS[kind](*(left_number, right_number)[: len(operands)]))
 
 
 def _fold_with_itself(kind: OpKind, value: Value, type: Type) -> Value | None:
     if kind in (ops.AND, ops.OR, ops.MIN, ops.MAX):
         return value
-    return Constant(type, _FUNCTIONS[kind](0, 0)) if kind in (ops.SUB, ops.XOR, *ops.COMPARISONS) else None
+    return Constant(type, ON_NUMBERS[kind](0, 0)) if kind in (ops.SUB, ops.XOR, *ops.COMPARISONS) else None
 
 
 def _fold_with_number(kind: OpKind, value: Value, number: int) -> Value | None:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from tilewright.analysis.views import view_of
 from tilewright.ir import ops
+from tilewright.ir.fold import ON_NUMBERS
 from tilewright.ir.graph import Operation
 from tilewright.ir.kinds import OpKind
 from tilewright.ir.match import is_uniform, made_by
@@ -24,23 +25,6 @@ _WIDEST_SPREAD = 1 << 20  # so that distances between lanes fit any type that is
 _LEAST_BITS = 32
 
 _Lanes = list[int]
-_OPERATORS: dict[OpKind, Callable[[int, int], int]] = {
-    ops.ADD: operator.add,
-    ops.SUB: operator.sub,
-    ops.ADDPTR: operator.add,
-    ops.AND: operator.and_,
-    ops.OR: operator.or_,
-    ops.XOR: operator.xor,
-    ops.SHR: operator.rshift,
-    ops.DIV: operator.floordiv,
-    ops.REM: operator.mod,
-    ops.EQ: operator.eq,
-    ops.NE: operator.ne,
-    ops.LT: operator.lt,
-    ops.LE: operator.le,
-    ops.GT: operator.gt,
-    ops.GE: operator.ge,
-}
 
 
 class Pattern(NamedTuple):
@@ -111,7 +95,7 @@ class _Finder:
     def _add(self, op: Operation, index: Index, left: _Lanes, right: _Lanes) -> _Lanes:
         if op.kind is ops.ADDPTR and op.operands[1].type.bits < 64:
             self._check_unwrapped(op.operands[1], index, right)
-        return list(map(_OPERATORS[op.kind], left, right))
+        return list(map(operator.sub if op.kind is ops.SUB else operator.add, left, right))
 
     def _scale(self, op: Operation, index: Index, left: _Lanes, right: _Lanes) -> _Lanes:
         factor = literal(op.operands[1])
@@ -142,7 +126,7 @@ class _Finder:
             raise _NoPatternError
         low = (1 << bits) - 1
         self.checks.append(b.eq(b.and_(self.first(value, index), low), left[0] & low))
-        return [_OPERATORS[op.kind](lane, number) for lane in left]
+        return [ON_NUMBERS[op.kind](lane, number) for lane in left]
 
     def _divide(self, op: Operation, index: Index, left: _Lanes, right: _Lanes) -> _Lanes:
         if len(set(left)) == 1 or len(set(right)) > 1:
@@ -153,7 +137,7 @@ class _Finder:
         self._check_within(dividend, left, 0)
         if number is not None and 0 < number <= max(left) - min(left):
             self.checks.append(b.eq(remainder, left[0] % number))
-            return [_OPERATORS[op.kind](lane, number) for lane in left]
+            return [lane % number if op.kind is ops.REM else lane // number for lane in left]
         # All the lanes must have one quotient.
         self._check_within(remainder, left, 0)
         self.checks.append(b.lt(b.add(remainder, max(left) - left[0]), divisor))
@@ -165,7 +149,7 @@ class _Finder:
         if not made_by(value, ops.REM, ops.AND) or literal(op.operands[1]) is None or not is_small:
             raise _NoPatternError
         self.checks.append(self._b.eq(self.first(value, index), left[0]))
-        return [int(_OPERATORS[op.kind](lane, right[0])) for lane in left]
+        return [int(ON_NUMBERS[op.kind](lane, right[0])) for lane in left]
 
     def _select(self, op: Operation, index: Index, choices: _Lanes, left: _Lanes, right: _Lanes) -> _Lanes:
         b, distance = self._b, left[0] - right[0]
