@@ -154,7 +154,8 @@ class Join:
 
     def _merge_variables(self) -> Variables:
         first, *others = self.arrivals
-        merged, changed = dict(first), {}
+        merged = dict(first)
+        changed: dict[str, None] = {}
         for variables in others:
             changed |= {name: None for name, value in variables.items() if first.get(name, _PARTLY_SET) is not value}
             changed |= dict.fromkeys(first.keys() - variables.keys())

@@ -53,7 +53,8 @@ class OpKind:
     ) -> None:
         self.name, self.rule = name, rule
         # Where the effects depend on the operation's attributes, `effects` is the most that they can be.
-        self.effects, self.effects_of = (effects, None) if isinstance(effects, Effect) else (Effect.ALL, effects)
+        self.effects = effects if isinstance(effects, Effect) else Effect.ALL
+        self.effects_of = None if isinstance(effects, Effect) else effects
         self.operands, self.results, self.successors = operands, results, successors
         self.attrs, self.optional_attrs = attrs, optional_attrs
         self.is_terminator, self.is_elementwise, self.is_commutative = is_terminator, is_elementwise, is_commutative

@@ -182,7 +182,7 @@ class _Intervals:
         corners = [b.mul(x, y) for x in shorter[:2] for y in longer[:2]]
         return _Interval(b.least(corners), b.greatest(corners), bits)
 
-    def _pairwise(self, left: _Interval, right: _Interval, for_low: OpKind, for_high: OpKind) -> _Interval:
+    def _pairwise(self, for_low: OpKind, for_high: OpKind, left: _Interval, right: _Interval) -> _Interval:
         low, high = self._b.binary(for_low, left.low, right.low), self._b.binary(for_high, left.high, right.high)
         return _Interval(low, high, max(left.bits, right.bits))
 
@@ -238,10 +238,10 @@ _RULES: dict[OpKind, Callable[[_Intervals, Operation], _Interval]] = {
     **dict.fromkeys((ops.SHL, ops.SHR), _Intervals._shift),
     **dict.fromkeys((ops.AND, ops.OR, ops.XOR), _Intervals._mix_bits),
     **dict.fromkeys(
-        (ops.MIN, ops.MAX), lambda self, op: self._pairwise(*map(self._actual, op.operands), op.kind, op.kind)
+        (ops.MIN, ops.MAX), lambda self, op: self._pairwise(op.kind, op.kind, *map(self._actual, op.operands))
     ),
     ops.NEG: lambda self, op: self._negative(self._modular(op.operands[0])),
     ops.MUL: lambda self, op: self._product(*map(self._modular, op.operands)),
-    ops.SELECT: lambda self, op: self._pairwise(*map(self._modular, op.operands[1:]), ops.MIN, ops.MAX),
+    ops.SELECT: lambda self, op: self._pairwise(ops.MIN, ops.MAX, *map(self._modular, op.operands[1:])),
     ops.ADDPTR: _Intervals._addptr,
 }
