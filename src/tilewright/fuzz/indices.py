@@ -32,6 +32,9 @@ _STEPS: dict[str, Callable[[int, int], int]] = {
     "tl.maximum({x}, {n})": max,
     "tl.abs({x} - {n})": lambda x, n: abs(x - n),
     "tl.where({x} < {n}, {x}, {n} - {x})": lambda x, n: x if x < n else n - x,
+    "tl.where({x} % 2 == 0, {x} + {n}, {x} - 1)": lambda x, n: x - 1 if x % 2 else x + n,
+    "tl.where({x} & 7 < {n} % 8, {x} + 4, {x} - {n})": lambda x, n: x + 4 if x & 7 < n % 8 else x - n,
+    "{x} // {n} * {n} * 2 + {x} % {n}": lambda x, n: x + int(x / n) * n,
     "({x} - {n}) * {x}": lambda x, n: (x - n) * x,
     "{x}.to(tl.int8).to(tl.int32)": lambda x, n: (x + 128) % 256 - 128,
     "({x}.to(tl.uint8) - tl.cast({n}, tl.uint8)).to(tl.int64)": lambda x, n: (x - n) % 256,
@@ -168,13 +171,14 @@ def _by_bits(state: State, ramp: str, size: int) -> Index:
 
 def _computed(state: State, ramp: str, size: int) -> Index:
     """Any arithmetic. It is worked out here too, so the array holds nothing beyond the least and the greatest index."""
-    index = state.pick(_plain, _plain, _shifted)(state, ramp, size)
-    name, elements = state.named("i", index.text), set(range(index.extent))
+    index, start = state.pick(_plain, _shifted)(state, ramp, size), state.pick(0, 0, 0, 1, 16, -3, -16, -size // 2)
+    name, elements = state.named("i", f"{index.text} + {state.number(start)}"), set(range(start, start + index.extent))
+    spell = state.pick(str, state.number)
     for _ in range(state.pick(1, 1, 2, 2, 3, 4)):
-        form, number = state.pick(*_STEPS), state.pick(1, 2, 3, 5, 7, 8, 12, 16, 21, 32, 100, size // 2 + 1)
+        form, number = state.pick(*_STEPS), state.pick(1, 2, 2, 3, 4, 5, 7, 8, 12, 16, 32, 100, size // 2 + 1)
         stepped = {_STEPS[form](element, number) for element in elements}
         if max(map(abs, stepped)) <= 2 * index.extent + 256:
-            name, elements = state.named("i", form.format(x=name, n=state.number(number))), stepped
+            name, elements = state.named("i", form.format(x=name, n=spell(number))), stepped
     return Index(f"{name} + {state.number(-min(elements))}", max(elements) - min(elements) + 1, None, False)
 
 
