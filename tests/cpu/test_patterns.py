@@ -88,3 +88,21 @@ def test_random_arithmetic(seed):
         return i
 
     check(index, pick(("int32", "int32", "uint32", "int64")), pick((np.int32, np.uint8, np.float16, np.int64)))
+
+
+@tilewright.jit
+def picked_while_overwriting(x, out, start, modulus):
+    """`zeros` takes the place of `digits` in scratch, in the loop that loads through their mirror image."""
+    i = tl.arange(0, 128)
+    digits = (i + start) % 3
+    mirrored = tl.flip(digits, 0) % modulus
+    tl.store(out, tl.sum(mirrored))
+    zeros = digits // modulus
+    total = tl.sum((tl.load(x + mirrored) + zeros) * i)
+    tl.store(out + 1 + i, zeros + total)
+
+
+def test_the_checks_do_not_read_a_tile_that_is_being_overwritten(cpu):
+    x, out, i = np.arange(3, dtype=np.int32) ** 2, np.zeros(129, np.int32), np.arange(128)
+    picked_while_overwriting[(1,)](x, out, 2, 100)
+    assert (out[1:] == (x[(i[::-1] + 2) % 3] * i).sum()).all()

@@ -38,7 +38,7 @@ def has_extent(access: Operation) -> bool:
 
 
 def is_arithmetic(tile: Value) -> bool:
-    """Whether the rules lead all the way back to coordinates and scalars."""
+    """Whether the rules give the tile's interval without reading any tile."""
     return not _unfollowed(tile, lambda _: False)
 
 
@@ -57,7 +57,7 @@ class _Interval(NamedTuple):
 
 
 def _followed(tile: Value) -> Sequence[Value] | None:
-    """The tiles whose intervals give this one's; None if there is no rule for it."""
+    """The tiles whose intervals give this one's, as `_RULES` asks for them; None if no rule applies."""
     op = tile.op
     if not tile.type.shape or is_uniform(tile) or made_by(tile, ops.ARANGE):
         return ()
@@ -121,7 +121,7 @@ class _Intervals:
             return self._point(self._evaluator.frame.scalar(scalar_of(tile) if tile.type.shape else tile))
         if made_by(tile, ops.ARANGE):
             return _constants(0, tile.type.size - 1)
-        # The operands of a kept tile are gone, unless they are only coordinates and scalars.
+        # The operands of a kept tile are gone, so they can be followed but not read.
         if (_is_small(tile, self._pointer) or self._evaluator.reads(tile)) and not is_arithmetic(tile):
             return self._read_through(tile)
         assert tile.op is not None

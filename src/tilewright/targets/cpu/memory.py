@@ -57,10 +57,11 @@ def _picked(b: ScopedBuilder, read: Callable[[int, int], Value], offsets: Sequen
     least, span = min(offsets), max(offsets) - min(offsets) + 1
     if span == 1:
         return b.spread(read(least, 1), len(offsets))
-    half = power_of_two_in(span if span <= len(offsets) else max(span - 1, 2))
+    half = power_of_two_in(span if span <= len(offsets) else max(span - 1, 2))  # at least half the span
     lower = read(least, half)
     upper = read(least + span - half, half) if half < span else lower
-    return b.shuffle(lower, upper, [at - least + (2 * half - span) * (at - least >= half) for at in offsets])
+    overlap = 2 * half - span
+    return b.shuffle(lower, upper, [at - least if at - least < half else at - least + overlap for at in offsets])
 
 
 def store_spaced(b: ScopedBuilder, start: Value, step: int, values: Value, mask: Value) -> None:

@@ -22,7 +22,7 @@ from tilewright.targets.cpu.survey import can_expire, evaluate_polynomial
 
 
 def root_of(pointer: Value) -> Value:
-    """The pointer that this one was most likely computed from. It guides choices between correct plans, no more."""
+    """The pointer that this one was most likely computed from. Selections and jumps make it a guess."""
     seen = set()
     while pointer not in seen:
         seen.add(pointer)

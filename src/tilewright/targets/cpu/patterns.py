@@ -51,12 +51,15 @@ class _Finder:
 
     def __init__(self, evaluator: Evaluator) -> None:
         self._b, self._width, self._scalars = evaluator.b, evaluator.width, evaluator.one_lane()
+        self._afresh = Evaluator(evaluator.frame, {}, 1)
         self._known: dict[tuple[Value, Index], _Lanes] = {}
         self._followed = 0
         self.checks: list[Value] = []
 
     def first(self, tile: Value, index: Index) -> Value:
-        return self._scalars.at(tile, Index(index.at, (0,) * len(index.at)))
+        """What lies behind a kept tile is computed again: the nest may be overwriting its place in scratch."""
+        evaluator = self._afresh if _is_computable(tile) else self._scalars
+        return evaluator.at(tile, Index(index.at, (0,) * len(index.at)))
 
     def lanes(self, tile: Value, index: Index) -> _Lanes:
         if is_uniform(tile) or not any(index.steps):
@@ -69,7 +72,6 @@ class _Finder:
 
     def _follow(self, tile: Value, index: Index) -> _Lanes:
         op, self._followed = tile.op, self._followed + 1
-        # The operands of a kept tile are gone, unless they are only coordinates and scalars.
         is_gone = self._scalars.reads(tile) and not _is_computable(tile)
         if op is None or is_gone or self._followed > _MOST_FOLLOWED:
             raise _NoPatternError
@@ -161,6 +163,7 @@ class _Finder:
 
 
 def _is_computable(tile: Value) -> bool:
+    """Whether any element follows from coordinates and scalars alone."""
     pending, seen = [tile], {tile}
     while pending and len(seen) <= _MOST_FOLLOWED:
         value = pending.pop()

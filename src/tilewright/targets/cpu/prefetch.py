@@ -3,6 +3,8 @@
 Kernels alternate between waiting for memory and computing, and the processor's own prefetcher rests in between. Each
 load remembers how far its address moved from one execution to the next, whether between trips of a loop or between
 programs, and guesses that it will move as far again. A wrong guess costs only bandwidth.
+
+Accesses that cannot be forecast look a few rows ahead within their present tile.
 """
 
 from __future__ import annotations
@@ -151,7 +153,7 @@ def fetch_row_ahead(scalars: Evaluator, access: Operation, row: Sequence[Positio
     ahead = b.add(position_value(row[-1]), min(-(-_LEAD_BYTES // row_bytes), rows // 4))
 
     def fetch() -> None:
-        start = scalars.fork().at(pointer, index_in(pointer.type, (*row[:-1], ahead, 0), 0))
+        start = scalars.fork().at(pointer, index_in(pointer.type, (*row[:-1], b.min(ahead, rows - 1), 0), 0))
         offsets = [*range(0, row_bytes, CACHE_LINE), row_bytes - 1]
         purpose = _READ if access.kind is ops.LOAD else _WRITE
         _fetch(frame, b.bitcast(start, PointerType(U8)), offsets, _FIRST_LEVEL, purpose)
