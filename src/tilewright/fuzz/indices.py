@@ -173,12 +173,13 @@ def _computed(state: State, ramp: str, size: int) -> Index:
     """Any arithmetic. It is worked out here too, so the array holds nothing beyond the least and the greatest index."""
     index, start = state.pick(_plain, _shifted)(state, ramp, size), state.pick(0, 0, 0, 1, 16, -3, -16, -size // 2)
     name, elements = state.named("i", f"{index.text} + {state.number(start)}"), set(range(start, start + index.extent))
-    spell = state.pick(str, state.number)
+    is_literal = state.chance(0.5)
     for _ in range(state.pick(1, 1, 2, 2, 3, 4)):
         form, number = state.pick(*_STEPS), state.pick(1, 2, 2, 3, 4, 5, 7, 8, 12, 16, 32, 100, size // 2 + 1)
         stepped = {_STEPS[form](element, number) for element in elements}
         if max(map(abs, stepped)) <= 2 * index.extent + 256:
-            name, elements = state.named("i", form.format(x=name, n=spell(number))), stepped
+            operand = number if is_literal else state.number(number)
+            name, elements = state.named("i", form.format(x=name, n=operand)), stepped
     return Index(f"{name} + {state.number(-min(elements))}", max(elements) - min(elements) + 1, None, False)
 
 

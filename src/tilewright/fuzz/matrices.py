@@ -33,7 +33,7 @@ from tilewright.fuzz.tree import (
 class _Side(NamedTuple):
     """The `size` rows or columns from `start` on, of a matrix that has `length` of them."""
 
-    index: str
+    indices: str
     start: str
     size: int
     length: int
@@ -147,8 +147,8 @@ def _finish(state: State, result: Variable, rows: _Side, columns: _Side) -> None
     if state.chance(0.35):
         offsets = corner(state, value.shape)
     else:
-        terms = f"{rows.index}[:, None] * {columns.limit}", f"{columns.index}[None, :]"
-        mask = f"({rows.index}[:, None] < {rows.limit}) & ({columns.index}[None, :] < {columns.limit})"
+        terms = f"{rows.indices}[:, None] * {columns.limit}", f"{columns.indices}[None, :]"
+        mask = f"({rows.indices}[:, None] < {rows.limit}) & ({columns.indices}[None, :] < {columns.limit})"
         offsets = Window(terms, mask, value.shape, rows.length * columns.length, True)
     publish(state, cast(value, state.pick(value.dtype, F16)), offsets)
 
@@ -192,7 +192,7 @@ def _operand(
 def _pointer_load(
     state: State, array: str, side: _Side, depth: _Depth, axis: int, forward: str, sideways: str
 ) -> tuple[str, str | None]:
-    across, steps, masks = side.index, along(f"tl.arange(0, {depth.block})", axis, 2), []
+    across, steps, masks = side.indices, along(f"tl.arange(0, {depth.block})", axis, 2), []
     if side.length < side.size * (1 if side.start == "0" else 2) or state.chance(0.4):
         if state.chance(0.5):
             masks.append(f"({along(across, 1 - axis, 2)} < {side.limit})")
