@@ -55,7 +55,7 @@ def _options(state: State) -> dict[str, Any]:
     if state.chance(0.1):
         options["hopper"] = False
     if state.chance(0.05):
-        options["maxnreg"] = state.pick(32, 64)
+        options["maxnreg"] = state.pick(48, 64)  # ptxas refuses even the smallest wgmma with 32
     if state.chance(0.5):
         options |= {"interpreter_min_cases": 2, "interpreter_min_blocks": 2}
     if state.chance(0.1):
