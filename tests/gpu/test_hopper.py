@@ -92,6 +92,11 @@ def test_one_instruction_fits_the_registers_that_a_thread_starts_with(flipped, c
     assert set(re.findall(r"m64n(\d+)k16", kernel.asm["ptx"])) == {str(columns // 2)}
 
 
+def test_too_few_registers_for_any_instruction_is_an_error_that_tuning_skips():
+    with pytest.raises(tw.OutOfResources, match="cannot fit the kernel in its registers"):
+        run_matmul((64, 208, 32), (64, 64, 16), maxnreg=24, on_spill="ignore", **NO_RETRY)
+
+
 def test_rows_need_only_be_multiples_of_16_bytes_and_other_launches_get_a_second_build():
     kernel = run_matmul((37, 56, 72), (64, 64, 32))
     assert ptx_of(kernel).count(TMA_LOAD) == 2

@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from tilewright.errors import CompilationError, InternalError, Location, TilewrightError
+from tilewright.errors import CompilationError, InternalError, Location, OutOfResources, TilewrightError
 from tilewright.targets.nvidia.architectures import Architecture
 from tilewright.targets.nvidia.tools import INSTALL_HINT, require_program
 
@@ -77,7 +77,7 @@ def _explain_failure(run: subprocess.CompletedProcess[str], ptx: str, architectu
             hint=f"check the architecture's name, or get a newer ptxas: {INSTALL_HINT}, and unset CUDA_HOME",
         )
     if "register" in reason.lower() and not line:
-        return CompilationError(f"ptxas cannot fit the kernel in its registers: {reason}", hint="raise maxnreg")
+        return OutOfResources(f"ptxas cannot fit the kernel in its registers: {reason}", hint="raise maxnreg")
     # ptxas notices some mistakes, such as an open brace, only lines later: blame the author's nearest PTX before that.
     lines = ptx.splitlines()[: int(line) if line else None]
     marks = [index for index, text in enumerate(lines) if USER_PTX_MARK in text]
