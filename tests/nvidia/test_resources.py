@@ -109,5 +109,5 @@ def test_without_ptxas_the_simulator_runs_and_a_cubin_names_the_install_command(
     kernel = centre[(1,)](x, 32)
     assert x[0] == -31 and kernel.metadata.registers is None and kernel.n_regs == kernel.n_spills == 0
     given = kernel.compilation
-    with pytest.raises(CompilationError, match=r"(?s)ptxas was not found.*pip install 'tilewright\[cuda\]'"):
+    with pytest.raises(CompilationError, match=r"(?s)ptxas was not found.*pip install .*nvidia-cuda-nvcc"):
         Compilation(given.function, given.arguments, given.options, NvidiaTarget(80)).build  # noqa: B018
