@@ -6,8 +6,8 @@ import math
 
 from tilewright.fuzz.addresses import corner, dense, scattered
 from tilewright.fuzz.effects import publish
-from tilewright.fuzz.expressions import expression
-from tilewright.fuzz.indices import digits, flat_index
+from tilewright.fuzz.expressions import coordinate, expression
+from tilewright.fuzz.indices import digits, flat_index, irregular_index
 from tilewright.fuzz.state import State, Window
 from tilewright.fuzz.tree import (
     F32,
@@ -83,6 +83,26 @@ def fields(state: State) -> None:
     ]
     if records.extent * count <= 1 << 17:
         _move(state, state.dtype(), [*windows, records], windows[: state.random.randint(1, len(windows))])
+
+
+def reused_indices(state: State) -> None:
+    """Indices that are values too. They die early, so a target that keeps them may give their room to another tile."""
+    size = state.pick(32, 64, 128, 128, 256, 256, state.size())
+    first, shape = irregular_index(state, size), (size,)
+    text = f"tl.where({first.mask}, {first.text}, 0)" if first.mask else first.text
+    root = state.named("i", f"({text}).to({I32})" + f" % {state.number(state.pick(3, 5, 12))}" * state.chance(0.5))
+
+    def derived() -> Expression:
+        moved, number = state.pick(root, f"tl.flip({root}, 0)"), state.number(state.pick(2, 3, 100, 100, 1000))
+        form = state.pick(f"{moved} % {number}", f"{moved} // {number}", f"tl.minimum({moved}, {number})")
+        return Expression(state.named("i", form), (), I32, shape, first.extent)
+
+    indices = derived()
+    if state.chance(0.7):
+        publish(state, indices.wrap("tl.sum({0})", shape=(), bound=WILD))
+    offsets, source = Window((str(indices),), None, shape, first.extent, False), state.buffer("input", I32)
+    loaded = Expression(f"tl.load({offsets.into(source)})", (), I32, shape, WILD)
+    state.declare(loaded.wrap("({1} + tl.sum(({0} + {1}) * {2}))", derived(), coordinate(state, I32, shape, 0)))
 
 
 def _move(state: State, dtype: Dtype, read: list[Window], written: list[Window]) -> None:

@@ -18,7 +18,7 @@ from tilewright.fuzz.effects import (
 )
 from tilewright.fuzz.elementwise import ELEMENTWISE
 from tilewright.fuzz.expressions import LOADS, condition, expression, may_join_a_dot, some_depth
-from tilewright.fuzz.idioms import fields, flat_copy, grazing_copy, masked_row, scalar_sweep
+from tilewright.fuzz.idioms import fields, flat_copy, grazing_copy, masked_row, reused_indices, scalar_sweep
 from tilewright.fuzz.loops import LOOP_HEADINGS
 from tilewright.fuzz.matrices import attention_loop, matmul_loop, repeated_matmul
 from tilewright.fuzz.state import Cursor, State
@@ -226,7 +226,7 @@ def _loop(state: State) -> None:
 
 _Form = Callable[[State], object]
 _OPENINGS: dict[_Form, float] = {
-    _define: 6, masked_row: 2, update_in_place: 1, grazing_copy: 1, flat_copy: 0.8, fields: 0.6,
+    _define: 6, masked_row: 2, update_in_place: 1, grazing_copy: 1, flat_copy: 0.8, fields: 0.6, reused_indices: 0.7,
 }  # fmt: skip
 _SIMPLE: dict[_Form, float] = {
     _define: 7, _assign: 1, _accumulate: 1, store: 3, update_in_place: 2, store_inexact: 0.7, store_signed_zeros: 0.4,
@@ -235,5 +235,5 @@ _SIMPLE: dict[_Form, float] = {
 }  # fmt: skip
 _COMPOUND: dict[_Form, float] = {
     _if: 4, _loop: 9, _dispatch: 0.4, matmul_loop: 1.2, repeated_matmul: 0.3, attention_loop: 0.5, scalar_sweep: 1.5,
-    masked_row: 2, grazing_copy: 0.5, flat_copy: 0.6, fields: 0.5,
+    masked_row: 2, grazing_copy: 0.5, flat_copy: 0.6, fields: 0.5, reused_indices: 0.5,
 }  # fmt: skip
