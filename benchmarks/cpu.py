@@ -121,10 +121,11 @@ def on_threads(case, arguments):
 
 
 def first_launches(case):
-    """Start-up, which is a first tiny kernel with all that it imports; then the case's slowest compilation."""
+    """Start-up, which is a tiny kernel with its imports and the native launcher; then the slowest compilation."""
     with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, TILEWRIGHT_CACHE_DIR=cache):
         work, ones = case.workload(), torch.ones(16)
-        start_up = once(lambda: workloads.kernels.add[(1,)](ones, ones, torch.empty(16), 16, BLOCK=16))
+        tiny = functools.partial(workloads.kernels.add[(1,)], ones, ones, torch.empty(16), 16, BLOCK=16)
+        start_up = once(tiny) + once(tiny)  # a kernel's second launch is the first to need the launcher
         launches = [functools.partial(work.launch, config) for config in work.configs]
         times = {OURS: max(once(launch) - once(launch) for launch in launches)}
     if call := cpu_peers.peer_call("Numba", case.name, work):
