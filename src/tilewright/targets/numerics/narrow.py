@@ -28,6 +28,7 @@ class Native(NamedTuple):
     casts: Container[tuple[Type, Type]] = ()  # source and result; exact, or to nearest
     casts_toward_zero: Container[tuple[Type, Type]] = ()
     arithmetic: Container[tuple[OpKind, Type]] = ()
+    has_double: bool = True  # without, a bf16 `fma` is inexact where its product alone leaves the range of f32
 
 
 NOTHING = Native()
@@ -85,7 +86,9 @@ def _expand(op: Operation, operands: list[Lanes], native: Native) -> Lanes:
     if op.kind in (ops.NEG, ops.ABS):
         return (first.bits ^ 0x8000 if op.kind is ops.NEG else first.bits & 0x7FFF).bitcast(result)
     if op.kind is ops.FMA:
-        a, b, c = (_convert(operand, F64 if result is BF16 else F32, native) for operand in operands)
+        a, b, c = (
+            _convert(operand, F64 if result is BF16 and native.has_double else F32, native) for operand in operands
+        )
         return _convert(sticky_sum(a * b, c), result, native)  # the product is exact
     left, right = (_widen(operand, native).value for operand in operands)
     wide = first.holding(first.builder.binary(op.kind, left, right, **op.attrs))

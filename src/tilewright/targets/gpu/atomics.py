@@ -1,7 +1,7 @@
 """Rewrites the atomics that the hardware lacks into those that it has.
 
 Floats of one sign are ordered as their bits are, so a float `max` or `min` is an integer one, chosen by the sign. Any
-other update is a loop around `cas`, and a byte's `cas` is a loop around that of the word which holds it.
+other update is a loop around `cas`, and too narrow a `cas` is a loop around that of the word which holds it.
 
     %old = atomic %p, %v {op = "add"} : i16      ^again(%seen): %old = cas %p, %seen, (add %seen, %v)
                                             ->                  branch (eq %old, %seen), ^done, ^again(%old)
@@ -17,24 +17,17 @@ from tilewright.ir import ops
 from tilewright.ir.builder import Builder
 from tilewright.ir.graph import Function, Operation
 from tilewright.ir.kinds import KINDS
-from tilewright.ir.types import BF16, F16, I1, U8, U32, U64, Type, integer_type
+from tilewright.ir.types import I1, U32, U64, Type, integer_type
 from tilewright.ir.values import Constant, Value
-from tilewright.targets.nvidia.architectures import Architecture
 
 
-def expand_atomics(function: Function, architecture: Architecture) -> None:
+def expand_atomics(function: Function, is_native: Callable[[Operation], bool], least_swap_bits: int) -> None:
     for op in function.ops(ops.ATOMIC, ops.CAS):
         type, name = op.result.type, op.attrs.get("op", "cas")
         if type.is_float and type.bits >= 32 and name in ("min", "max"):
             op.replace_with(_by_sign(Builder.before(op), op))
-        elif not _is_native(name, type, architecture):
-            op.replace_with(_by_loop(Builder.before(op), op))
-
-
-def _is_native(name: str, type: Type, architecture: Architecture) -> bool:
-    if name == "add" and type.element in (F16, BF16):
-        return type.element is F16 or architecture.number >= 90
-    return type.bits >= (16 if name == "cas" else 32)
+        elif not is_native(op):
+            op.replace_with(_by_loop(Builder.before(op), op, least_swap_bits))
 
 
 def _ordering(op: Operation) -> dict[str, Any]:
@@ -55,7 +48,7 @@ def _by_sign(b: Builder, op: Operation) -> Value:
     return b.select(is_negative, update(opposite, unsigned, is_negative), update(name, signed, b.not_(is_negative)))
 
 
-def _by_loop(b: Builder, op: Operation) -> Value:
+def _by_loop(b: Builder, op: Operation, least_swap_bits: int) -> Value:
     pointer, type = op.operands[0], op.result.type
     bits = integer_type(type.bits * type.size, signed=False)
 
@@ -68,17 +61,17 @@ def _by_loop(b: Builder, op: Operation) -> Value:
             new = b.binary(KINDS[op.attrs["op"]], b.value(ops.BITCAST, [old], type), new)
         return b.value(ops.BITCAST, [new], bits)
 
-    if bits is not U8:
+    if bits.bits >= least_swap_bits:
         return b.value(ops.BITCAST, [_swap_until_unchanged(b, op, b.pointing_at(pointer, bits), updated)], type)
     byte = b.and_(b.cast(b.cast(pointer, U64), U32), 3)
     word = b.pointing_at(b.addptr(pointer, b.sub(0, b.bitcast(byte, integer_type(32)))), U32)
     shift = b.mul(byte, 8)
 
     def updated_word(old: Value) -> Value:
-        part = b.cast(b.shr(old, shift), U8)
+        part = b.cast(b.shr(old, shift), bits)
         return b.xor(old, b.shl(b.cast(b.xor(part, updated(part)), U32), shift))
 
-    return b.bitcast(b.cast(b.shr(_swap_until_unchanged(b, op, word, updated_word), shift), U8), type)
+    return b.bitcast(b.cast(b.shr(_swap_until_unchanged(b, op, word, updated_word), shift), bits), type)
 
 
 def _swap_until_unchanged(b: Builder, op: Operation, pointer: Value, updated: Callable[[Value], Value]) -> Value:

@@ -1,0 +1,1 @@
+"""Launching SPIR-V kernels."""

@@ -1,0 +1,1 @@
+"""Intel's GPUs, and any OpenCL device that takes SPIR-V. docs/intel.md is the guide."""

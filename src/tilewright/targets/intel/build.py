@@ -1,0 +1,93 @@
+"""The way from optimised tile IR to SPIR-V, and through a finalizer to the device's own binary."""
+
+from __future__ import annotations
+
+import base64
+import functools
+from typing import TYPE_CHECKING, Any
+
+from tilewright.analysis.interpreters import find_interpreter
+from tilewright.ir import ops
+from tilewright.ir.graph import Function, Module
+from tilewright.ir.printer import print_module
+from tilewright.ir.types import F32
+from tilewright.passes.runner import Runner
+from tilewright.targets.base import Build
+from tilewright.targets.gpu.context import GpuContext
+from tilewright.targets.gpu.layout.pressure import TooMuchShared
+from tilewright.targets.gpu.retry import build_with_retry
+from tilewright.targets.intel.architectures import LARGE_REGISTERS, LARGE_REGISTERS_OPTION, Architecture
+from tilewright.targets.intel.emitter import IntelEmitter
+from tilewright.targets.intel.machine import describe
+from tilewright.targets.intel.passes import INTEL, LANES, TILES
+from tilewright.targets.intel.spirv.codegen import generate_spirv, start_generator
+from tilewright.targets.intel.spirv.dialect import SpirvDialect, entry_name, take_scalars_as_bits
+from tilewright.targets.intel.work_groups import WorkGroup, choose_work_groups
+from tilewright.targets.llvm.emit import emit_llvm
+
+if TYPE_CHECKING:
+    from tilewright.targets.intel.target import Finalizer
+
+_EXACT_DIVISION = "-cl-fp32-correctly-rounded-divide-sqrt"
+
+
+def build(
+    module: Module, runner: Runner, architecture: Architecture, finalizer: Finalizer | None, stand_ins: bool
+) -> Build:
+    start_generator()
+    runner.run(module, TILES, architecture)
+    schedules = {
+        name: functools.partial(_build_once, architecture, finalizer, stand_ins, group)
+        for name, group in choose_work_groups(module.kernel, runner.options.num_warps, architecture).items()
+    }
+    interpreter = find_interpreter(module.kernel, runner.options)
+    forced = f"the kernel is an interpreter: {interpreter}" if interpreter else ""
+    return build_with_retry(module, runner, schedules, architecture.shared_limit, forced)
+
+
+def _build_once(
+    architecture: Architecture,
+    finalizer: Finalizer | None,
+    stand_ins: bool,
+    group: WorkGroup,
+    module: Module,
+    runner: Runner,
+    low_pressure: bool,
+) -> Build:
+    runner, kernel = Runner(runner.options._replace(num_warps=group.sub_groups), runner.record), module.kernel
+    context = GpuContext(describe(architecture, group.sub_group), IntelEmitter(group.sub_group), runner, low_pressure)
+    try:
+        runner.run(module, INTEL, context)
+    except TooMuchShared as error:
+        return Build(b"", {"shared": error.needed})
+    runner.run(module, LANES, architecture)
+    runner.stage("lanes", lambda: print_module(module))
+    options = [LARGE_REGISTERS_OPTION] * (group.registers == LARGE_REGISTERS) + [_EXACT_DIVISION] * _is_exact(kernel)
+    kernel.name, shared = entry_name(kernel.name), kernel.attrs.get("shared_bytes", 0)
+    take_scalars_as_bits(kernel)
+    text = emit_llvm(module, SpirvDialect(group, shared), runner.options.enable_fp_fusion, has_lines=False)
+    runner.stage("llvm", lambda: text)
+    spirv = generate_spirv(text)
+    metadata: dict[str, Any] = {
+        "entry": kernel.name,
+        "arch": architecture.name,
+        "threads": group.threads,
+        "sub_group": group.sub_group,
+        "shared": shared,
+        "options": " ".join(options),
+        "reports": kernel.attrs.get("reports", ()),
+        "registers": None,
+        "spill_bytes": None,
+        "native": None,
+    }
+    if finalizer:
+        metadata["native"] = base64.b64encode(finalizer.finalize(spirv, metadata["options"])).decode()
+    return Build(spirv, metadata)
+
+
+def _is_exact(kernel: Function) -> bool:
+    """Whether it wants a division or a square root correctly rounded. OpenCL grants that only to a whole program."""
+    return any(
+        op.result.type is F32 and (op.attrs.get("precise") or op.attrs.get("fn") == "precise_sqrt")
+        for op in kernel.ops(ops.DIV, ops.MATH)
+    )

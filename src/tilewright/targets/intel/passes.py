@@ -1,0 +1,70 @@
+"""The tables of the passes from optimised tile IR to the lane IR that LLVM is given."""
+
+from __future__ import annotations
+
+from tilewright.ir import ops
+from tilewright.ir.graph import Function, Operation
+from tilewright.ir.types import BF16, F16, F32
+from tilewright.passes.dead_code import dead_code
+from tilewright.passes.inline_ptx import translate_inline_ptx
+from tilewright.passes.table import Pass, Pipeline
+from tilewright.targets.gpu.atomics import expand_atomics
+from tilewright.targets.gpu.passes import GPU, on_kernel, with_rows
+from tilewright.targets.intel.architectures import Architecture
+from tilewright.targets.intel.fences import fence_global_memory
+from tilewright.targets.intel.log_reports import log_reports
+from tilewright.targets.intel.spirv.capabilities import refuse_unsupported
+from tilewright.targets.numerics.narrow import Native, expand_narrow_floats
+
+_HALF_ARITHMETIC = frozenset((kind, F16) for kind in (ops.ADD, ops.SUB, ops.MUL, ops.FMA, *ops.COMPARISONS))
+
+
+def _expand_atomics(function: Function, architecture: Architecture) -> None:
+    def is_native(op: Operation) -> bool:
+        type = op.result.type
+        is_sum = type.is_float and op.attrs.get("op") == "add"
+        return type.bits in architecture.atomic_sum_bits if is_sum else type.bits >= 32
+
+    expand_atomics(function, is_native, least_swap_bits=32)
+
+
+def _native(architecture: Architecture) -> tuple[Native]:
+    casts = [(F16, F32), (F32, F16), *[(F32, BF16)] * architecture.has_bf16_conversion]
+    return (Native(casts, arithmetic=_HALF_ARITHMETIC, has_double=architecture.has_fp64),)
+
+
+# The first and the last table are run with the `Architecture`, and the one between with a `GpuContext`.
+TILES = Pipeline(
+    [
+        Pass("translate_inline_ptx", translate_inline_ptx, required=True),
+        Pass("refuse_unsupported", refuse_unsupported, required=True, arguments=lambda architecture: (architecture,)),
+        Pass("log_reports", log_reports, required=True, on_module=True),
+    ],
+    ordering=[
+        ("translate_inline_ptx", "refuse_unsupported", "the instructions may be on doubles"),
+        ("refuse_unsupported", "log_reports", "an error should name the user's own operation"),
+    ],
+)
+
+INTEL = with_rows(
+    GPU,
+    {"assign_layouts": [on_kernel("fence_global_memory", fence_global_memory)]},
+    [
+        ("assign_layouts", "fence_global_memory", "an address that one thread keeps to needs no barrier"),
+        ("fence_global_memory", "insert_conversions", "it must not see the barriers of shared memory"),
+    ],
+)
+
+LANES = Pipeline(
+    [
+        Pass("expand_atomics", _expand_atomics, required=True, arguments=lambda architecture: (architecture,)),
+        Pass("expand_narrow_floats", expand_narrow_floats, required=True, arguments=_native),
+        Pass("dead_code", dead_code),
+    ],
+    ordering=[
+        ("expand_atomics", "expand_narrow_floats", "the compare-and-swap loops do narrow arithmetic"),
+        ("expand_narrow_floats", "dead_code", "LLVM's time goes with the text, and it removes nothing itself"),
+    ],
+)
+
+PIPELINES = (TILES, INTEL, LANES)

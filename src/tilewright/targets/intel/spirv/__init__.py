@@ -1,0 +1,1 @@
+"""From lane IR to SPIR-V, through LLVM."""
