@@ -29,16 +29,24 @@ class Architecture:
 
 
 _XE2 = Architecture(
-    "bmg", shared_limit=128 << 10, has_large_registers=True, has_bf16_conversion=True, dpas_width=16, has_block_io=True
+    "bmg",
+    shared_limit=128 << 10,
+    has_large_registers=True,
+    has_bf16_conversion=True,
+    atomic_sum_bits=(32, 64),
+    dpas_width=16,
+    has_block_io=True,
 )
-_XE_LPG = Architecture("mtl", sub_group_sizes=(8, 16, 32), max_sub_groups=128, register_bytes=32)
+_XE_LPG = Architecture(
+    "mtl", sub_group_sizes=(8, 16, 32), max_sub_groups=128, register_bytes=32, has_large_registers=True
+)
 ARCHITECTURES = {
     each.name: each
     for each in (
         _XE2,
         replace(_XE2, name="lnl"),
-        replace(_XE2, name="pvc", atomic_sum_bits=(32, 64)),
-        replace(_XE_LPG, name="dg2", has_large_registers=True, has_fp64=False, dpas_width=8),
+        replace(_XE2, name="pvc"),
+        replace(_XE_LPG, name="dg2", has_fp64=False, has_bf16_conversion=True, dpas_width=8),
         _XE_LPG,
     )
 }
