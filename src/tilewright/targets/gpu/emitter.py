@@ -61,4 +61,4 @@ class Emitter(Protocol):
         right: Sequence[Value],
         c: Sequence[Value],
     ) -> Sequence[Value]:
-        """The operands are words, and the accumulators elements, each in the order of their fragment's registers."""
+        """The operands are registers, and the accumulators elements, each in the order of their fragment."""

@@ -38,6 +38,7 @@ class MatrixInstruction(NamedTuple):
     c: Fragment
     dropped_bits: int = 0
     compensated: bool = False
+    left_bytes: int = WORD  # of `a` in each register
 
 
 class CollectiveMove(NamedTuple):

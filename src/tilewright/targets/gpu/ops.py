@@ -46,6 +46,10 @@ class BufferOp(OpKind):
         self.use, self.fence = use, fence
 
 
+class WindowOp(OpKind):
+    """A kind that reads or writes global memory, as its effects say, from the pointer that is its first operand."""
+
+
 def check_swizzle(swizzle: Swizzle, room: int) -> str | None:
     """A column of 0 is a bit that is not stored."""
     columns = [column for column in swizzle if column]

@@ -55,7 +55,9 @@ def _build_once(
     low_pressure: bool,
 ) -> Build:
     runner, kernel = Runner(runner.options._replace(num_warps=group.sub_groups), runner.record), module.kernel
-    context = GpuContext(describe(architecture, group.sub_group), IntelEmitter(group.sub_group), runner, low_pressure)
+    context = GpuContext(
+        describe(architecture, group.sub_group), IntelEmitter(architecture, group.sub_group), runner, low_pressure
+    )
     try:
         runner.run(module, INTEL, context)
     except TooMuchShared as error:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from tilewright.errors import InternalError
@@ -13,18 +13,21 @@ from tilewright.ir.types import F32, I32, Type
 from tilewright.ir.values import Value
 from tilewright.targets.gpu.emitter import Byte
 from tilewright.targets.gpu.lanes.expansion import Handler
-from tilewright.targets.gpu.machine import MatrixInstruction
+from tilewright.targets.intel import dpas
+from tilewright.targets.intel.architectures import Architecture
+from tilewright.targets.intel.blocks.lanes import HANDLERS
 from tilewright.targets.intel.builtins import SCOPES, builtin
 
 _SUB_GROUP, _REDUCE = SCOPES["warp"], 0
 
 
 class IntelEmitter:
-    def __init__(self, sub_group: int) -> None:
+    def __init__(self, architecture: Architecture, sub_group: int) -> None:
+        self.has_blocks = architecture.has_block_io and sub_group == architecture.dpas_width
         self._sub_group = sub_group
 
     def handlers(self) -> Mapping[OpKind, Handler]:
-        return {}
+        return HANDLERS
 
     def thread_id(self, b: Builder) -> Value:
         """OpenCL does not say which work-items form a sub-group, so the local id would not do."""
@@ -54,15 +57,7 @@ class IntelEmitter:
     def widen_bytes(self, b: Builder, low: Byte, high: Byte, source: Type, to: Type) -> Value | None:
         return None
 
-    def multiply(
-        self,
-        b: Builder,
-        instruction: MatrixInstruction,
-        left: Sequence[Value],
-        right: Sequence[Value],
-        c: Sequence[Value],
-    ) -> Sequence[Value]:
-        self._absent()
+    multiply = staticmethod(dpas.multiply)
 
     def _absent(self, *arguments: Any, **keywords: Any) -> NoReturn:
         raise InternalError("the machine has neither collective moves nor asynchronous copies")

@@ -7,6 +7,7 @@ import functools
 from tilewright.analysis.index_bits import log2
 from tilewright.targets.gpu.machine import WORD, Machine
 from tilewright.targets.intel.architectures import REGISTERS, Architecture
+from tilewright.targets.intel.dpas import matrix_instructions
 
 _CACHE_LINE = 64  # bytes
 
@@ -22,7 +23,7 @@ def describe(architecture: Architecture, sub_group: int) -> Machine:
         sector=_CACHE_LINE,
         bank_row=16 * WORD,
         copies_asynchronously=False,
-        matrix_instructions={},
+        matrix_instructions=matrix_instructions(sub_group) if sub_group == architecture.dpas_width else {},
         collective_loads=(),
         collective_stores=(),
     )

@@ -9,8 +9,12 @@ from tilewright.passes.dead_code import dead_code
 from tilewright.passes.inline_ptx import translate_inline_ptx
 from tilewright.passes.table import Pass, Pipeline
 from tilewright.targets.gpu.atomics import expand_atomics
+from tilewright.targets.gpu.context import GpuContext
 from tilewright.targets.gpu.passes import GPU, on_kernel, with_rows
 from tilewright.targets.intel.architectures import Architecture
+from tilewright.targets.intel.blocks.forms import fit_blocks
+from tilewright.targets.intel.blocks.use_blocks import sink_block_loads, use_blocks
+from tilewright.targets.intel.emitter import IntelEmitter
 from tilewright.targets.intel.fences import fence_global_memory
 from tilewright.targets.intel.log_reports import log_reports
 from tilewright.targets.intel.spirv.capabilities import refuse_unsupported
@@ -26,6 +30,10 @@ def _expand_atomics(function: Function, architecture: Architecture) -> None:
         return type.bits in architecture.atomic_sum_bits if is_sum else type.bits >= 32
 
     expand_atomics(function, is_native, least_swap_bits=32)
+
+
+def _has_blocks(context: GpuContext) -> bool:
+    return isinstance(context.emitter, IntelEmitter) and context.emitter.has_blocks
 
 
 def _native(architecture: Architecture) -> tuple[Native]:
@@ -48,8 +56,21 @@ TILES = Pipeline(
 
 INTEL = with_rows(
     GPU,
-    {"assign_layouts": [on_kernel("fence_global_memory", fence_global_memory)]},
+    {
+        "legalize_dots": [on_kernel("use_blocks", use_blocks, required=False)._replace(when=_has_blocks)],
+        "hoist_loads": [Pass("sink_block_loads", sink_block_loads)],
+        "assign_layouts": [
+            Pass("fit_blocks", fit_blocks, required=True),
+            on_kernel("fence_global_memory", fence_global_memory),
+        ],
+    },
     [
+        ("legalize_dots", "use_blocks", "it serves the dots that have an instruction, in their final types"),
+        ("use_blocks", "share_addresses", "a window is found from the pointers as they were written"),
+        ("hoist_loads", "sink_block_loads", "what moves up past a block load would come between it and its dot"),
+        ("sink_block_loads", "assign_layouts", "a conversion is placed by where its tile is made and used"),
+        ("assign_layouts", "fit_blocks", "it corrects a layout that no instruction moves"),
+        ("fit_blocks", "insert_conversions", "such a tile must then be converted"),
         ("assign_layouts", "fence_global_memory", "an address that one thread keeps to needs no barrier"),
         ("fence_global_memory", "insert_conversions", "it must not see the barriers of shared memory"),
     ],

@@ -9,15 +9,18 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from tilewright.analysis.index_bits import log2
 from tilewright.analysis.liveness import Liveness
 from tilewright.errors import CompilationError
 from tilewright.ir import ops
 from tilewright.ir.graph import Function
+from tilewright.ir.match import made_by
 from tilewright.ir.values import Value
 from tilewright.targets.gpu.layout.derived import Derived
+from tilewright.targets.gpu.layout.dots import instruction_for
+from tilewright.targets.gpu.machine import WORD
 from tilewright.targets.intel.architectures import LARGE_REGISTERS, REGISTERS, Architecture
-
-_SHARE_FOR_TILES = 0.55  # of the register file
+from tilewright.targets.intel.machine import describe
 
 
 class WorkGroup(NamedTuple):
@@ -35,35 +38,50 @@ def choose_work_groups(kernel: Function, num_warps: int, architecture: Architect
     sizes: list[int] = [size for size in (32, 16) if size in architecture.sub_group_sizes]
     if not sizes:
         raise CompilationError(f"{architecture.name} has no sub-groups of 16 or 32", kernel.entry.terminator.location)
-    if any(kernel.ops(ops.DOT)):
-        sizes = [architecture.dpas_width or sizes[-1]]
-    needed = _held_bytes(kernel) / _SHARE_FOR_TILES
-
-    def most(size: int, registers: int) -> int:
-        count = min(architecture.max_threads // size, architecture.max_sub_groups * REGISTERS // registers)
-        return 1 << count.bit_length() - 1
-
-    def roomy(registers: int) -> WorkGroup:
-        count = num_warps
-        while count * registers * architecture.register_bytes < needed:
-            count *= 2
-        size = sizes[0] if count <= most(sizes[0], registers) and registers == REGISTERS else sizes[-1]
-        return WorkGroup(size, min(count, most(size, registers)), registers)
-
     largest = LARGE_REGISTERS if architecture.has_large_registers else REGISTERS
+
+    def group(size: int, count: int, registers: int) -> WorkGroup:
+        most = min(architecture.max_threads // size, architecture.max_sub_groups * REGISTERS // registers)
+        return WorkGroup(size, min(count, 1 << most.bit_length() - 1), registers)
+
+    def enough_for(held: int, registers: int) -> int:
+        """The sub-groups whose registers those bytes fill by half."""
+        return max(num_warps, 1 << log2(-(-2 * held // (registers * architecture.register_bytes)) or 1))
+
+    machine = describe(architecture, architecture.dpas_width or sizes[-1])
+    if any(instruction_for(dot, machine) for dot in kernel.ops(ops.DOT)):
+        # A sub-group reads each operand once for all the rows or columns that it holds, so they should be many.
+        size, held = architecture.dpas_width, _accumulator_bytes(kernel)
+        counts = [enough_for(held, largest)] * 2
+        sizes, is_hopeless = [size], enough_for(held, REGISTERS) > counts[0]
+    else:
+        held, is_hopeless = _held_bytes(kernel), False
+        counts = [enough_for(held, registers) for registers in (REGISTERS, largest)]
+        is_wide = not any(kernel.ops(ops.DOT)) and group(sizes[0], counts[0], REGISTERS).sub_groups == counts[0]
+        size = sizes[0 if is_wide else -1]
     tries = {
-        "default": roomy(REGISTERS),
-        "large registers": roomy(largest),
-        "most sub-groups": WorkGroup(sizes[-1], most(sizes[-1], largest), largest),
+        **({} if is_hopeless else {"default": group(size, counts[0], REGISTERS)}),
+        "large registers": group(size, counts[1], largest),
+        "more sub-groups": group(sizes[-1], 2 * counts[0], largest),
+        "most sub-groups": group(sizes[-1], architecture.max_sub_groups, largest),
     }
     names: dict[WorkGroup, str] = {}
-    for name, group in tries.items():
-        names.setdefault(group, name)
-    return {name: group for group, name in names.items()}
+    for name, each in tries.items():
+        names.setdefault(each, name)
+    return {name: each for each, name in names.items()}
+
+
+def _accumulator_bytes(kernel: Function) -> int:
+    """The most in any block, in f32 or i32. A dot that adds to another's result takes its registers."""
+    totals = (
+        [op for op in block.ops if op.kind is ops.DOT and not made_by(op.operands[2], ops.DOT)]
+        for block in kernel.blocks
+    )
+    return max(sum(WORD << log2(dot.result.type.size) for dot in dots) for dots in totals)
 
 
 def _held_bytes(kernel: Function) -> int:
-    """The most at any point. Arithmetic on narrow numbers is done in whole words."""
+    """The most at any point. A lane's byte or boolean takes two."""
     derived = Derived(kernel)
 
     def weight(value: Value) -> int:

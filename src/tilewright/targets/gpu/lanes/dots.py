@@ -12,10 +12,11 @@ from tilewright.ir.kinds import OpKind
 from tilewright.ir.types import F32, I32
 from tilewright.ir.values import Constant, Value
 from tilewright.targets.gpu.lanes.expansion import Element, Expansion, Handler
-from tilewright.targets.gpu.lanes.packing import to_words
+from tilewright.targets.gpu.lanes.packing import pack, to_words
 from tilewright.targets.gpu.lanes.shared import read_load
 from tilewright.targets.gpu.layout.dots import DOT_PLAN, instruction_for
 from tilewright.targets.gpu.linear_layout import Layout
+from tilewright.targets.gpu.machine import WORD
 
 _MOST_UNROLLED = 9  # as an exponent: more multiply-adds than this, in one thread, are worth a loop
 
@@ -95,6 +96,9 @@ class _Dot:
         x, b, type = self.x, self.x.b, self.op.operands[side].type.element
         if not self.instruction:
             return [[b.cast(x.scalar(elements[0], type), self.op.result.type.element)]]
+        if side == 0 and self.instruction.left_bytes < WORD:
+            count = self.instruction.left_bytes // type.element_bytes
+            return [[pack(x, elements[first : first + count], type) for first in range(0, len(elements), count)]]
         words = to_words(x, elements, type)
         if not self.dropped_bits:
             return [words]

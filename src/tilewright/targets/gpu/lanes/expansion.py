@@ -16,7 +16,7 @@ from tilewright.ir import ops
 from tilewright.ir.builder import Builder
 from tilewright.ir.cfg import reachable, walk_ops
 from tilewright.ir.graph import Block, Function, Operation
-from tilewright.ir.kinds import OpKind, own_attrs
+from tilewright.ir.kinds import Effect, OpKind, own_attrs
 from tilewright.ir.loops import Loop
 from tilewright.ir.match import made_by
 from tilewright.ir.types import I1, I32, TOKEN, Type, vector_of
@@ -62,7 +62,7 @@ class Expansion:
             if any("offset" not in alloc.attrs for alloc in walk_ops(function, gpu.ALLOC)):
                 raise CompilationError("a buffer has no offset", hint="run allocate_shared first")
         self.held: dict[Value, Registers] = {}
-        self.unread: list[Value] = []  # deferred reads of shared memory, which only dots and views may pass
+        self.unread: list[Value] = []  # deferred reads, which only dots, views and others like them may pass
         self.routines: dict[Hashable, Function] | None = None  # see `routines.py`; None if the kernel calls none
         self.steering = _steering(function)
         self.b = Builder(function.entry, function.entry.first)
@@ -280,5 +280,10 @@ def _steering(function: Function) -> set[Value]:
 
 def _may_pass_reads(op: Operation, is_expanded: bool) -> bool:
     if is_expanded:
-        return op.kind in VIEWS or op.kind in (ops.DOT, gpu.SHARED_LOAD)
+        return (
+            op.kind in VIEWS
+            or op.kind in (ops.DOT, gpu.SHARED_LOAD)
+            or (op.effects is Effect.READ
+            and isinstance(op.kind, gpu.WindowOp))
+        )
     return op.kind.is_elementwise

@@ -106,7 +106,7 @@ def _within_threads(c: _Combining, rows: Rows, layout: Layout) -> Rows:
 def _by_one_instruction(c: _Combining, rows: Rows, layout: Layout) -> Rows:
     """The totals of whole warps. Empty if the machine has no instruction for them."""
     x = c.x
-    if not c.simple or len(c.lanes_along_axis(layout)) < x.machine.lane_bits:
+    if not c.simple or c.simple.attrs.get("propagate_nan") or len(c.lanes_along_axis(layout)) < x.machine.lane_bits:
         return {}
     return {i: (total,) for i, (value,) in rows.items() if (total := x.emitter.reduce_warp(x.b, c.simple.kind, value))}
 

@@ -9,7 +9,7 @@ from tilewright.analysis.aliasing import EVERYWHERE, Aliases, Regions
 from tilewright.analysis.index.affine import Affine, AffineForms
 from tilewright.ir import ops
 from tilewright.ir.graph import Function, Operation
-from tilewright.ir.kinds import OpKind
+from tilewright.ir.kinds import Effect, OpKind
 from tilewright.ir.types import TOKEN
 from tilewright.ir.values import Value, literal
 from tilewright.targets.gpu import ops as gpu
@@ -75,6 +75,9 @@ class Hazards:
         if op.kind in (ops.LOAD, ops.STORE):
             pointer, writes = op.operands[0], op.kind is ops.STORE
             access = self._through(pointer, writes, *[_FIRST_THREAD] * (writes and not pointer.type.shape))
+            return Event(op, (access,), (access,))
+        if isinstance(op.kind, gpu.WindowOp):
+            access = MemoryAccess(self._aliases.regions(op.operands[0]), Effect.WRITE in op.effects)
             return Event(op, (access,), (access,))
         if op.kind in (ops.ATOMIC, ops.CAS):
             return self._atomic_event(op)

@@ -1,8 +1,7 @@
-"""Describes a masked tile of pointers to TMA.
+"""Describes a window (`gpu/windows.py`) to TMA.
 
-The pointers must be a first one plus a step along each axis: 1 along the inner, and along the outer a stride that the
-host can work out. The mask must be bounds on the axes. A map starts at the array's own address, since a load faults if
-its map's base is not mapped, whichever elements it reads. It has one of two forms.
+The host must be able to work out its stride. A map starts at the array's own address, since a load faults if its map's
+base is not mapped, whichever elements it reads. It has one of two forms.
 
 *Plain*, if the host knows where the rows end and how many there are (see `matrices`). This is the manual's form:
 
@@ -22,22 +21,22 @@ Whatever cannot be proved, such as that 32-bit offsets don't wrap, is checked fo
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tilewright.analysis.index.checks import crossing, does_not_wrap, evaluate
-from tilewright.analysis.index.elements import Elements, is_computable
 from tilewright.analysis.index.origins import UNKNOWN, Origins
 from tilewright.analysis.index.polynomial import Polynomial
-from tilewright.analysis.index.strides import Addresses, Bound, Condition, Level, NoWrap, OneQuotient, Stride, Via
+from tilewright.analysis.index.strides import Addresses
 from tilewright.ir import ops
 from tilewright.ir.builder import Builder
 from tilewright.ir.graph import Function, Operation
 from tilewright.ir.kinds import OpKind
 from tilewright.ir.loops import Loops
-from tilewright.ir.types import I1, I32, I64, U32, U64, Type
+from tilewright.ir.types import I32, I64, U32, U64, Type
 from tilewright.ir.values import Constant, Value, literal
 from tilewright.targets.gpu.layout.coalescing import pointer_and_mask
+from tilewright.targets.gpu.windows import Edge, Window, Wrap, find_window
 from tilewright.targets.nvidia.tma.host_expressions import Expression, host_expression
 from tilewright.targets.nvidia.tma.matrices import MOST_ROWS, Gap, Matrix, Sums, find_matrix
 from tilewright.targets.nvidia.tma.panels import Panels
@@ -53,10 +52,10 @@ _GRAIN = 16  # bytes: the alignment of everything. Distances count these, so tha
 class Limit(NamedTuple):
     """Along an axis, only the elements before `place` count; or if not `is_upper`, only those from it on."""
 
-    axis: int | None  # None: `place` is a boolean that holds for all or none; otherwise an i32, not negative
-    place: Value
-    is_upper: bool = True
-    gap: Polynomial | None = None  # `place`, before it is kept from being negative
+    axis: int
+    place: Value  # an i32, not negative
+    is_upper: bool
+    gap: Polynomial | None  # `place`, before it is kept from being negative
 
 
 class _Stretch(NamedTuple):
@@ -65,14 +64,6 @@ class _Stretch(NamedTuple):
     start: Value
     stop: Value
     length: int  # of the whole axis
-
-
-class Wrap(NamedTuple):
-    """Along an axis, the pointers follow their stride only while `indices` are below `bound`, as in `rows % M`."""
-
-    axis: int
-    indices: Value
-    bound: Value
 
 
 class Box(NamedTuple):
@@ -113,38 +104,27 @@ class Boxes:
         b = _HoistingBuilder(access.block, access, access.location)
         b.loops = self.loops
         base, *others = self.origins.of(access.operands[0])
-        # Where a check fails, the producer computes each address and mask for itself.
-        if others or base == UNKNOWN or not all(map(is_computable, pointer_and_mask(access))):
+        if others or base == UNKNOWN:
             return None
+        window = find_window(b, self.addresses, *pointer_and_mask(access), panels.inner)
         try:
-            return _Finder(b, self.addresses, self._sums).box(access, panels, base)
+            return window and _Finder(b, self._sums).box(access, window, panels, base)
         except _Irregular:
             return None
 
 
 class _Finder:
-    def __init__(self, b: _HoistingBuilder, addresses: Addresses, sums: Sums) -> None:
-        self.b, self._addresses, self._sums = b, addresses, sums
-        self._checks: list[Value] = []
-        self._checked: set[Value] = set()
-        self._elements = Elements(b)
-        self._first = self._elements.first
+    def __init__(self, b: _HoistingBuilder, sums: Sums) -> None:
+        self.b, self._sums = b, sums
 
-    def box(self, access: Operation, panels: Panels, base: int) -> Box:
-        b, (pointer, mask) = self.b, pointer_and_mask(access)
-        shape = pointer.type.shape
-        (outer,) = (axis for axis, length in enumerate(shape) if length > 1 and axis != panels.inner)
-        strides = {axis: self._stride(pointer, axis) for axis in (panels.inner, outer)}
-        step = evaluate(b, strides[outer].step)
-        stride = _on_host(step)
-        if strides[panels.inner].step.constant != 1 or (isinstance(stride, int) and stride <= 0):
+    def box(self, access: Operation, window: Window, panels: Panels, base: int) -> Box:
+        b, outer, step = self.b, window.outer, evaluate(self.b, window.stride)
+        if isinstance(stride := _on_host(step), int) and stride <= 0:
             raise _Irregular
-        conditions = [(axis, each) for axis, found in strides.items() for each in found.conditions]
-        wraps = dict(self._wrap(each, axis) for axis, each in conditions if not isinstance(each, NoWrap))
-        self._check(each for _, each in conditions if isinstance(each, NoWrap))
-        limits = [*dict.fromkeys(self._limits(mask, (), list(strides))), *wraps.values()]
+        is_regular = [b.ge(each, 0) for each in window.dividends] + [does_not_wrap(b, *each) for each in window.extents]
+        limits = list(map(self._limit, window.edges))
         across, down = ([each for each in limits if each.axis == axis] for axis in (panels.inner, outer))
-        first, gaps = self._first(pointer), ([Gap(e.gap, e.is_upper) for e in each] for each in (across, down))
+        first, gaps = window.first, ([Gap(e.gap, e.is_upper) for e in each] for each in (across, down))
         matrix = find_matrix(b, self._sums, first, step, panels.columns, *gaps)
         tensor_map = _map_of(matrix, step, panels, base, [*matrix.conditions, b.lt(step, 1 << 31)])
         columns, rows = self._stretch(across, panels.columns), self._stretch(down, panels.rows)
@@ -154,11 +134,11 @@ class _Finder:
             checks += [b.ge(x, 0), b.ge(y, 0)]
         # A tile that is all masked off may point anywhere. Its box goes just below the map.
         lives = [b.lt(each.start, each.stop) for each in (columns, rows)]
-        is_live = self._all([*lives, *(each.place for each in limits if each.axis is None)])
+        is_live = self._all([*lives, *window.levels])
         below = RAGGED_ROWS if matrix.height is None else b.cast(matrix.height, I32)
         x, y, z = (b.select(is_live, inside, outside) for inside, outside in ((x, 0), (y, below), (z, 0)))
-        is_usable = self._all([*self._checks, b.or_(b.not_(is_live), self._all(checks))])
-        return Box(is_usable, tensor_map, (x, y, z), tuple(wraps), matrix.fits)
+        is_usable = self._all([*is_regular, b.or_(b.not_(is_live), self._all(checks))])
+        return Box(is_usable, tensor_map, (x, y, z), tuple(window.wraps), matrix.fits)
 
     def _all(self, checks: list[Value]) -> Value:
         """Those that a loop doesn't change are joined first, and so before it."""
@@ -205,65 +185,10 @@ class _Finder:
         stop = b.min(b.add(b.sub(b.cast(size, I32), place), stretch.start), stretch.length)
         return [b.eq(stop, stretch.stop), b.or_(b.eq(stretch.start, 0), b.eq(place, 0))]
 
-    def _stride(self, tile: Value, axis: int) -> Stride:
-        if not (stride := self._addresses.stride(tile, axis)):
-            raise _Irregular
-        return stride
-
-    def _check(self, conditions: Iterable[Condition]) -> None:
-        """A condition speaks of one line. Checking its tile from corner to corner covers every line along each axis."""
-        for condition in conditions:
-            if not isinstance(condition, NoWrap) or not _is_plain(condition.via):
-                raise _Irregular
-            if (tile := condition.value) not in self._checked:
-                self._checked.add(tile)
-                steps = [self._stride(tile, axis).step for axis in range(len(tile.type.shape))]
-                self._checks.append(does_not_wrap(self.b, self._first(tile), steps, tile.type.shape))
-
-    def _wrap(self, condition: Condition, axis: int) -> tuple[Wrap, Limit]:
-        """For `rows % M` and `where(rows < M, rows, 0)`. If even the first row wraps, TMA reads no address at all."""
-        if isinstance(condition, OneQuotient) and condition.is_remainder:
-            self._elements.assume_first(condition.result, self._first(condition.dividend))
-            self._checks.append(self.b.ge(self._first(condition.dividend), 0))
-            condition = Bound(condition.dividend, condition.divisor, False, condition.step, None, condition.via)
-        elif isinstance(condition, Bound) and (mask := condition.mask):
-            self._elements.assume_first(mask, Constant(I1, 1))
-        else:
-            raise _Irregular
-        bound = self._addresses.scalar(condition.high)
-        if bound is None or condition.negated or condition.closing != 1:
-            raise _Irregular
-        return Wrap(axis, condition.low, bound), self._limit(condition, condition.via, axis)
-
-    def _limits(self, mask: Value, via: Via, axes: list[int]) -> Iterator[Limit]:
-        """Takes the mask apart along each of the access's `axes` in turn. What is level along all is one boolean."""
-        if not _is_plain(via):
-            raise _Irregular
-        if not axes:
-            yield Limit(None, self._first(mask))
-        elif (own := _axis_through(via, axes[0])) is None:
-            yield from self._limits(mask, via, axes[1:])
-        else:
-            parts, conditions, is_complete = self._addresses.mask_bounds(mask, own)
-            if not is_complete:
-                raise _Irregular
-            self._check(conditions)
-            for part in parts:
-                if isinstance(part, Level):
-                    yield from self._limits(part.mask, via + part.via, axes[1:])
-                else:
-                    yield self._limit(part, via + part.via, axes[0])
-
-    def _limit(self, bound: Bound, via: Via, axis: int) -> Limit:
-        """A window's edges are straight, so the bound must be the same on every line."""
-        across = (k for k in range(len(bound.low.type.shape)) if k != _axis_through(via, axis))
-        strides = [self._stride(tile, k) for k in across for tile in (bound.low, bound.high)]
-        if not _is_plain(via) or any(stride.step.terms or stride.conditions for stride in strides):
-            raise _Irregular
-        low, high = self._first(bound.low), self._first(bound.high)
-        difference = self._sums.of(high) - self._sums.of(low)
-        gap = {1: difference, -1: Polynomial.of(1) - difference}.get(bound.closing)
-        return Limit(axis, _near_crossing(self.b, low, high, bound.closing), (bound.closing > 0) != bound.negated, gap)
+    def _limit(self, edge: Edge) -> Limit:
+        difference = self._sums.of(edge.high) - self._sums.of(edge.low)
+        gap = {1: difference, -1: Polynomial.of(1) - difference}.get(edge.closing)
+        return Limit(edge.axis, _near_crossing(self.b, edge.low, edge.high, edge.closing), edge.is_upper, gap)
 
 
 def divide(b: Builder, dividend: Value, divisor: Value) -> tuple[Value, Value]:
@@ -303,16 +228,3 @@ def _on_host(value: Value) -> Expression:
     if (expression := host_expression(value)) is None:
         raise _Irregular
     return expression
-
-
-def _is_plain(via: Via) -> bool:
-    """The views only add, drop, stretch and reorder axes, so first elements correspond."""
-    return all(not any(view.starts) and all(each.scale == 1 for each in view.axes if each) for view in via)
-
-
-def _axis_through(via: Via, axis: int) -> int | None:
-    for view in via:
-        if (mapped := view.axes[axis]) is None:
-            return None
-        axis = mapped.axis
-    return axis

@@ -31,6 +31,7 @@ from tilewright.targets.gpu.machine import Machine
 from tilewright.targets.gpu.pipeline.lookahead import dots_fed, early_loads
 from tilewright.targets.gpu.pipeline.pipeliner import replace_load, stages_of
 from tilewright.targets.gpu.shared_memory.allocation import allocate
+from tilewright.targets.gpu.wraps import reaches_only_masked_stores
 from tilewright.targets.nvidia.architectures import WARP_SIZE
 from tilewright.targets.nvidia.tma import ops as tma
 from tilewright.targets.nvidia.tma.assumptions import assume, helpful_assumptions, is_wide
@@ -45,7 +46,6 @@ from tilewright.targets.nvidia.tma.roles import (
     split_roles,
 )
 from tilewright.targets.nvidia.tma.tensor_maps import TENSOR_COPIES, TENSOR_MAP
-from tilewright.targets.nvidia.tma.wraps import reaches_only_masked_stores
 
 MBARRIER_BYTES = 8
 _SMALLEST_STORE = 4096  # bytes
@@ -170,7 +170,9 @@ def _panels_for(access: Operation, alignment: Alignment, boxes: Boxes, machine: 
     if not box.fits:
         return "the bounds on its inner axis are not at one column that follows from the kernel's arguments"
     for wrap in box.wraps:
-        if access.kind is ops.STORE or not reaches_only_masked_stores(access.result, wrap, boxes):
+        if access.kind is ops.STORE or not reaches_only_masked_stores(
+            access.result, wrap, boxes.addresses, boxes.loops.dominators
+        ):
             return "its indices wrap around, and what they then read may be used"
     return panels
 

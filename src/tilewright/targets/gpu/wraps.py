@@ -1,6 +1,6 @@
 """Proves that the rows which `rows % M` wraps around reach nothing but stores that are masked by `rows < M`.
 
-TMA cannot wrap. With this proof it may give zeros there instead.
+A unit that moves windows cannot wrap. With this proof it may give zeros there instead.
 """
 
 from __future__ import annotations
@@ -8,16 +8,16 @@ from __future__ import annotations
 from tilewright.analysis.index.strides import Addresses, Bound
 from tilewright.analysis.views import view_of
 from tilewright.ir import ops
+from tilewright.ir.dominators import Dominators
 from tilewright.ir.graph import Operation
 from tilewright.ir.values import Value, identity
-from tilewright.targets.nvidia.tma.boxes import Boxes, Wrap
+from tilewright.targets.gpu.windows import Wrap
 
 Line = tuple[Value, int]  # a tile, and the axis along which its last elements are in doubt
 
 
-def reaches_only_masked_stores(tile: Value, wrap: Wrap, boxes: Boxes) -> bool:
+def reaches_only_masked_stores(tile: Value, wrap: Wrap, addresses: Addresses, dominators: Dominators) -> bool:
     axis, indices, bound = wrap.axis, _under_views(wrap.indices), wrap.bound
-    addresses, dominators = boxes.addresses, boxes.loops.dominators
     defining = [value.block for value in (indices, bound) if value.block]
     pending, seen = [(tile, axis)], {(tile, axis)}
     while pending:

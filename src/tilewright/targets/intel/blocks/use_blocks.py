@@ -1,0 +1,227 @@
+"""Moves the operands and results of matrix instructions by blocks, wherever a check at run time allows it.
+
+A loop is checked once, for all its iterations, and is versioned. The fast version also prefetches, `num_stages - 1`
+iterations ahead. The other stays as it was:
+
+    loop { %a = load %p, %mask      ->      if %usable { prefetch(0); loop { prefetch(%i + 1); %a = block_load(%i)
+           dot %a, ... }                                                     dot %a, ... } }
+                                            else { loop { %a = load %p, %mask; dot %a, ... } }
+
+A load whose window jumps about, as through a page table, has a branch of its own, and so has any store or any load
+outside a loop. Every sub-group loads the fragments that it multiplies, so there is no shared memory and no barrier.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from tilewright.analysis.aliasing import Aliases
+from tilewright.analysis.index.strides import Addresses
+from tilewright.analysis.index_bits import VIEWS
+from tilewright.ir import ops
+from tilewright.ir.builder import Builder
+from tilewright.ir.cfg import reachable
+from tilewright.ir.clone import clone_blocks, clone_op
+from tilewright.ir.graph import Function, Operation
+from tilewright.ir.loops import Loop, Loops
+from tilewright.ir.match import is_plain_load
+from tilewright.ir.types import I32
+from tilewright.ir.values import Constant, Value, literal
+from tilewright.passes.cse import cse
+from tilewright.passes.dead_code import dead_code
+from tilewright.targets.gpu import ops as gpu
+from tilewright.targets.gpu.context import GpuContext
+from tilewright.targets.gpu.layout.coalescing import pointer_and_mask
+from tilewright.targets.gpu.layout.dots import instruction_for
+from tilewright.targets.gpu.machine import WORD
+from tilewright.targets.gpu.pipeline.lookahead import dots_fed
+from tilewright.targets.gpu.pipeline.pipeliner import stages_of
+from tilewright.targets.gpu.windows import Window, find_window
+from tilewright.targets.gpu.wraps import reaches_only_masked_stores
+from tilewright.targets.intel.blocks.forms import forms
+from tilewright.targets.intel.blocks.ops import BLOCK_LOAD, BLOCK_STORE, PREFETCH, Place
+from tilewright.targets.intel.blocks.surfaces import find_surface
+
+_ABOVE = -(1 << 30)  # a y from which no iteration reaches the surface
+_MOST_AHEAD = 8  # iterations
+_TOPIC = "blocks"
+
+
+class _Plan(NamedTuple):
+    access: Operation
+    inner: int
+    levels: list[Value]
+    is_usable: Value
+    place: Place
+
+
+def use_blocks(kernel: Function, context: GpuContext) -> None:
+    pending = dict.fromkeys(_candidates(kernel, context))
+    for header in [loop.header for loop in Loops(kernel) if not pending.keys().isdisjoint(loop.ops())]:
+        planner = _Planner(kernel)  # afresh, since one loop's versions change what the next one starts from
+        if (loop := planner.loops.innermost(header)) and _is_versionable(loop):
+            loads = (op for op in loop.ops() if op in pending and op.kind is ops.LOAD)
+            plans = [plan for load in loads if isinstance(plan := planner.plan(load, loop), _Plan)]
+            for plan in plans:
+                del pending[plan.access]
+                context.note(_TOPIC, plan.access, "loads by blocks, if a check before its loop allows")
+            if plans:
+                _version(loop, plans, min(stages_of(loop, context.runner.options.num_stages) - 1, _MOST_AHEAD))
+    planner = _Planner(kernel)
+    for access, found in [(access, planner.plan(access, None)) for access in pending]:
+        if isinstance(found, _Plan):
+            context.note(_TOPIC, access, f"{access.kind.name}s by blocks, each time that a check allows")
+            _branch(found)
+        else:
+            context.note(_TOPIC, access, f"no block {access.kind.name}: {found}")
+    cse(kernel)
+    dead_code(kernel)
+
+
+def _candidates(kernel: Function, context: GpuContext) -> Iterator[Operation]:
+    """The loads that feed a matrix instruction, and the stores of what follows from its result in the same layout."""
+    fed = dots_fed(kernel)
+    dots = [dot for dot in kernel.ops(ops.DOT) if instruction_for(dot, context.machine)]
+
+    def following(value: Value) -> list[Value]:
+        kept = ((user, k) for user, k in value.uses if user.kind.is_elementwise or user.kind in (ops.JUMP, ops.PERMUTE))
+        return [each for user, index in kept for each in user.fed_by(index)]
+
+    totals: list[Value] = [dot.result for dot in dots]
+    results = set(reachable(totals, following))
+    for op in list(kernel.ops(ops.LOAD, ops.STORE)):
+        if (is_plain_load(op) and fed.get(op.result) in dots) or (op.kind is ops.STORE and op.operands[1] in results):
+            yield op
+
+
+class _Planner:
+    def __init__(self, kernel: Function) -> None:
+        self.loops, self._addresses = Loops(kernel), Addresses(kernel)
+
+    def plan(self, access: Operation, loop: Loop | None) -> _Plan | str:
+        """One that is checked before the loop, if that is given. Or else the reason why there is none."""
+        (pointer, mask), is_store = pointer_and_mask(access), access.kind is ops.STORE
+        tile = access.operands[1 if is_store else 2]
+        axes = [axis for axis, length in enumerate(tile.type.shape) if length > 1]
+        if len(axes) != 2 or tile.type.bits not in (8, 16, 8 * WORD):
+            return "it is not a matrix of elements of 1, 2 or 4 bytes"
+        if not (is_store or gpu.is_zero_bits(tile) or literal(mask) == 1 or _is_undefined(tile)):
+            return "its `other` is not zero"
+        windows = ((axis, find_window(Builder.before(access), self._addresses, pointer, mask, axis)) for axis in axes)
+        inner, window = next((each for each in windows if each[1]), (0, None))
+        if not window:
+            return "it is not a strided window, with bounds for a mask"
+        if not next(forms(tile.type, inner, is_store), None):
+            return "its rows are too short"
+        if window.wraps and (is_store or not self._may_cut_wraps(access, window)):
+            return "its indices wrap around, and what they then read may be used"
+        b = Builder.before(loop.entry_jump if loop else access)
+        b.location = access.location
+        if (found := find_surface(b, loop, window, tile.type, inner)) and literal(found[0]) != 0:
+            return _Plan(access, inner, window.levels, *found)
+        return "its rows are not 64 bytes or more, and a multiple of 16 bytes apart"
+
+    def _may_cut_wraps(self, load: Operation, window: Window) -> bool:
+        dominators = self.loops.dominators
+        return all(reaches_only_masked_stores(load.result, each, self._addresses, dominators) for each in window.wraps)
+
+
+def _is_undefined(value: Value) -> bool:
+    return isinstance(value, Constant) and value.value is None
+
+
+def _is_versionable(loop: Loop) -> bool:
+    return bool(loop.counted and loop.preheader and loop.latch) and not loop.children and len(loop.exits) == 1
+
+
+def _version(loop: Loop, plans: list[_Plan], ahead: int) -> None:
+    entry, header, ((_, after),) = loop.entry_jump, loop.header, loop.exits
+    b, mapping = Builder.before(entry), dict[Any, Any]()
+    # The loop is left from its header, so only what that defines can be used afterwards.
+    defined = [*header.arguments, *(result for op in header.ops for result in op.results)]
+    outside = {value: [use for use in value.uses if use[0].block not in loop] for value in defined}
+    passed = [value for value in defined if outside[value]]
+    join = after.split_before(after.ops[0], "versions")
+    for value in passed:
+        merged = join.add_argument(value.type, value.name)
+        for user, index in outside[value]:
+            user.set_operand(index, merged)
+    Builder(after, location=b.location).jump(join, *passed)
+    clone_blocks([*loop.blocks, after], b.function, mapping)
+    mapping[header].terminator.attrs["no_hoist"] = True  # the version that seldom runs should not be the one to spill
+    fast, slow = b.new_block("by_blocks"), b.new_block("by_elements")
+    b.branch(functools.reduce(b.and_, (plan.is_usable for plan in plans)), fast, slow, likely=True)
+    Builder(slow, location=b.location).jump(mapping[header], *entry.operands)
+    Builder(fast, location=b.location).jump(header, *entry.operands)
+    entry.erase()
+    body = header.terminator.successors[0]
+    top = Builder(body, body.first, b.location)
+    counter = top.cast(header.terminator.operands[0], I32)
+    for plan in plans:
+        for early in range(ahead):
+            _prefetch(Builder.before(fast.terminator), plan, Constant(I32, early))
+        if ahead > 0:
+            _prefetch(top, plan, top.add(counter, ahead))
+    for plan in plans:
+        b = Builder.before(plan.access)
+        place = _masked(b, plan)._replace(iteration=b.cast(header.terminator.operands[0], I32))
+        # A tile that two dots want in two layouts is read twice: the second time it is in the cache.
+        for user, index in list(plan.access.result.uses):
+            user.set_operand(index, _block_load(b, plan, place, _is_right(user, index)))
+        plan.access.erase()
+
+
+def _prefetch(b: Builder, plan: _Plan, iteration: Value) -> None:
+    tile = plan.access.result.type
+    rows, size = tile.size // tile.shape[plan.inner], tile.shape[plan.inner] * tile.element_bytes
+    if size >= 8 * WORD and not all(literal(step) == 0 for step in (plan.place.x_step, plan.place.y_step)):
+        b.op(PREFETCH, plan.place._replace(iteration=iteration), rows=rows, bytes=size)
+
+
+def _masked(b: Builder, plan: _Plan) -> Place:
+    return plan.place._replace(
+        y=functools.reduce(lambda y, level: b.select(level, y, _ABOVE), plan.levels, plan.place.y)
+    )
+
+
+def _is_right(user: Operation, index: int) -> bool:
+    while user.kind in VIEWS and user.result.uses:
+        user, index = next(iter(user.result.uses))
+    return user.kind is ops.DOT and index == 1
+
+
+def _block_load(b: Builder, plan: _Plan, place: Place, is_right: bool) -> Value:
+    return b.op(BLOCK_LOAD, place, [plan.access.result.type], inner=plan.inner, is_right=is_right).result
+
+
+def _branch(plan: _Plan) -> None:
+    access, b = plan.access, Builder.before(plan.access)
+
+    def by_blocks() -> list[Value]:
+        if access.kind is ops.LOAD:
+            return [_block_load(b, plan, _masked(b, plan), any(_is_right(*use) for use in access.result.uses))]
+        b.op(BLOCK_STORE, (*_masked(b, plan), access.operands[1]), inner=plan.inner)
+        return []
+
+    def by_elements() -> list[Value]:
+        b.block.insert(copy := clone_op(access, {}), b.anchor)
+        return list(copy.results)
+
+    access.replace_with(*b.choose(plan.is_usable, by_blocks, by_elements, likely=True))
+
+
+def sink_block_loads(kernel: Function) -> None:
+    """Every sub-group holds its own copy of an operand, so it is read at the last moment. A prefetch has gone ahead."""
+    aliases = Aliases(kernel)
+    for load in list(kernel.ops(BLOCK_LOAD)):
+        moved, later = [load], load.home.ops[load.home.ops.index(load) + 1 :]
+        for op in later:
+            is_user = any(operand.op in moved for operand in op.operands)
+            if is_user and op.kind in VIEWS:
+                moved.append(op)
+            elif is_user or op.kind.is_terminator or aliases.written_by(op) & aliases.regions(load.operands[0]):
+                for each in moved:
+                    each.move_before(op)
+                break
