@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import functools
+import time
 from typing import TYPE_CHECKING, Any
 
 from tilewright.analysis.interpreters import find_interpreter
@@ -16,13 +17,16 @@ from tilewright.targets.base import Build
 from tilewright.targets.gpu.context import GpuContext
 from tilewright.targets.gpu.layout.pressure import TooMuchShared
 from tilewright.targets.gpu.retry import build_with_retry
-from tilewright.targets.intel.architectures import LARGE_REGISTERS, LARGE_REGISTERS_OPTION, Architecture
+from tilewright.targets.intel.architectures import ARCHITECTURES, LARGE_REGISTERS, LARGE_REGISTERS_OPTION, Architecture
 from tilewright.targets.intel.emitter import IntelEmitter
 from tilewright.targets.intel.machine import describe
+from tilewright.targets.intel.ocloc import disassemble, find_ocloc
 from tilewright.targets.intel.passes import INTEL, LANES, TILES
 from tilewright.targets.intel.spirv.codegen import generate_spirv, start_generator
 from tilewright.targets.intel.spirv.dialect import SpirvDialect, entry_name, take_scalars_as_bits
+from tilewright.targets.intel.stand_ins import define_stand_ins
 from tilewright.targets.intel.work_groups import WorkGroup, choose_work_groups
+from tilewright.targets.intel.zebin import read_resources
 from tilewright.targets.llvm.emit import emit_llvm
 
 if TYPE_CHECKING:
@@ -69,7 +73,7 @@ def _build_once(
     take_scalars_as_bits(kernel)
     text = emit_llvm(module, SpirvDialect(group, shared), runner.options.enable_fp_fusion, has_lines=False)
     runner.stage("llvm", lambda: text)
-    spirv = generate_spirv(text)
+    spirv = generate_spirv(define_stand_ins(text, group.sub_group) if stand_ins else text)
     metadata: dict[str, Any] = {
         "entry": kernel.name,
         "arch": architecture.name,
@@ -83,8 +87,25 @@ def _build_once(
         "native": None,
     }
     if finalizer:
-        metadata["native"] = base64.b64encode(finalizer.finalize(spirv, metadata["options"])).decode()
+        metadata |= _finalize(finalizer, spirv, metadata["options"], architecture, runner)
     return Build(spirv, metadata)
+
+
+def _finalize(
+    finalizer: Finalizer, spirv: bytes, options: str, architecture: Architecture, runner: Runner
+) -> dict[str, Any]:
+    start = time.perf_counter()
+    native = finalizer.finalize(spirv, options)
+    facts: dict[str, Any] = {"native": base64.b64encode(native).decode()}
+    if resources := read_resources(native):
+        facts |= {
+            "registers": resources.registers,
+            "spill_bytes": resources.spill_bytes,
+            "private_bytes": resources.private_bytes,
+        }
+        if runner.record and architecture.name in ARCHITECTURES and find_ocloc():
+            runner.stage("xe", lambda: disassemble(native, architecture.name), time.perf_counter() - start)
+    return facts
 
 
 def _is_exact(kernel: Function) -> bool:

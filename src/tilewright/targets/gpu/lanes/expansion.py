@@ -283,7 +283,6 @@ def _may_pass_reads(op: Operation, is_expanded: bool) -> bool:
         return (
             op.kind in VIEWS
             or op.kind in (ops.DOT, gpu.SHARED_LOAD)
-            or (op.effects is Effect.READ
-            and isinstance(op.kind, gpu.WindowOp))
+            or (op.effects is Effect.READ and isinstance(op.kind, gpu.WindowOp))
         )
     return op.kind.is_elementwise

@@ -20,7 +20,7 @@ from tilewright.analysis.index.progressions import NoProgression, Progression, P
 from tilewright.analysis.index_bits import log2
 from tilewright.ir.builder import Builder
 from tilewright.ir.loops import Loop
-from tilewright.ir.types import I1, I32, I64, U8, U32, Type
+from tilewright.ir.types import I32, I64, U8, U32, Type
 from tilewright.ir.values import Constant, Value, literal
 from tilewright.targets.gpu.windows import Edge, Window
 from tilewright.targets.intel.blocks.ops import Place
