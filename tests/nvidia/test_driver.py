@@ -54,7 +54,10 @@ def test_a_dlpack_array_runs_on_its_own_device_and_the_legacy_stream(plug, kerne
     assert int(api.call("cuCtxGetCurrent")) == 0
 
 
-def test_cupy_arrays_use_cupys_stream(gpu, kernel, monkeypatch):
+@pytest.fixture
+def cupy_array(gpu, monkeypatch):
+    """The class of CuPy's arrays, whose current stream is 0x5150."""
+
     class ndarray:
         def __init__(self, values):
             self.array = array = on_device(gpu, values)
@@ -64,9 +67,33 @@ def test_cupy_arrays_use_cupys_stream(gpu, kernel, monkeypatch):
 
     streams = SimpleNamespace(get_current_stream=lambda ordinal: SimpleNamespace(ptr=0x5150))
     monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(ndarray=ndarray, cuda=streams))
-    out = ndarray([0, 0])
-    kernel[(1,)](ndarray([1, 2]), out, 3.0, 2, BLOCK=64)
+    return ndarray
+
+
+def test_cupy_arrays_use_cupys_stream(gpu, kernel, cupy_array):
+    out = cupy_array([0, 0])
+    kernel[(1,)](cupy_array([1, 2]), out, 3.0, 2, BLOCK=64)
     assert out.array.tolist() == [3, 6] and gpu.launches[0].stream == 0x5150
+
+
+@pytest.mark.parametrize("library", ["CuPy", "DLPack"])
+def test_tensors_get_pytorchs_stream_though_another_library_launched_first(
+    gpu, torch, kernel, python_launches, request, monkeypatch, library
+):
+    array = request.getfixturevalue("cupy_array") if library == "CuPy" else lambda values: Foreign(gpu, values)
+    with monkeypatch.context() as earlier:
+        earlier.setattr(torch.cuda, "is_initialized", lambda: False)
+        for _ in range(3):
+            kernel[(1,)](array([1, 2]), array([0, 0]), 3.0, 2, BLOCK=64)
+    x, out = (torch.from_numpy(on_device(gpu, [0, 0])) for _ in range(2))
+    gpu.is_lazy, torch.mock.stream = True, 0x700
+    python_launches.clear()
+    for value in range(1, 5):
+        gpu.enqueue(0x700, lambda value=value: x.fill_(value))
+        kernel[(1,)](x, out, 3.0, 2, BLOCK=64)
+        gpu.finish(0x700)
+        assert out.tolist() == [3 * value] * 2
+    assert len(python_launches) < 3
 
 
 def test_scalars_of_every_width_arrive(gpu):

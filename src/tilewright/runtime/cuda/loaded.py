@@ -12,7 +12,7 @@ from tilewright.runtime.arrays import Array
 from tilewright.runtime.cuda.api import bindings, call, error_for, function_address
 from tilewright.runtime.cuda.native import NativeLaunches
 from tilewright.runtime.cuda.program import NvidiaProgram
-from tilewright.runtime.cuda.streams import ordered, stream_finder
+from tilewright.runtime.cuda.streams import ordered, pytorch_stream_finder, stream_finder
 from tilewright.runtime.cuda.tensor_maps import HOST_ALIGNMENT, Encoding
 from tilewright.runtime.drivers import NativeEntry
 from tilewright.runtime.grid import Grid
@@ -38,7 +38,8 @@ class CudaProgram(NvidiaProgram):
         """None if the launch must wait for its assertions, or if no array says which device is meant."""
         if self._awaits_asserts or not any(type.is_pointer for type in self.parameter_types):
             return None
-        return self._native.entry
+        # Only PyTorch's tensors are launched natively. An entry that was made before it had streams would keep another.
+        return self._native.entry if pytorch_stream_finder(self.driver.ordinal) else None
 
     @cached_property
     def _native(self) -> NativeLaunches:

@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 
 from tilewright.ir.types import wrap_integer
 from tilewright.runtime.cuda.api import error_for, function_address
-from tilewright.runtime.cuda.streams import stream_finder
+from tilewright.runtime.cuda.streams import pytorch_stream_finder
 from tilewright.runtime.cuda.tensor_maps import ALIGNMENT, HOST_ALIGNMENT, MOST_REMEMBERED, TensorMaps
 from tilewright.runtime.drivers import NativeEntry
 from tilewright.runtime.grid import Grid
@@ -65,7 +65,7 @@ class NativeLaunches:
 
     def __init__(self, program: Any) -> None:
         self._program = program
-        self._find_stream = stream_finder(program.driver.ordinal)
+        self._find_stream = pytorch_stream_finder(program.driver.ordinal)
         self._launches: dict[bytes, bytes] = {}
         self._maker = self._make
         types, maps = program.parameter_types, program.tensor_maps

@@ -46,11 +46,17 @@ def _owners(arguments: Iterable[Any]) -> list[Any]:
     return [each.owner for each in arguments if isinstance(each, Array) and each.device.kind == "cuda"]
 
 
-def _finder_for(ordinal: int, owner: Any) -> Callable[[], int]:
-    torch, cupy = imported_torch(), sys.modules.get("cupy")
+def pytorch_stream_finder(ordinal: int) -> Callable[[], int] | None:
+    """None until PyTorch has started to use a GPU."""
+    torch = imported_torch()
     has_streams = torch and memory_kind("cuda") == "cuda" and torch.cuda.is_initialized()
-    if has_streams and not is_cupy(type(owner)):
-        return functools.partial(torch._C._cuda_getCurrentRawStream, ordinal)
+    return functools.partial(torch._C._cuda_getCurrentRawStream, ordinal) if has_streams else None
+
+
+def _finder_for(ordinal: int, owner: Any) -> Callable[[], int]:
+    if not is_cupy(type(owner)) and (finder := pytorch_stream_finder(ordinal)):
+        return finder
+    cupy = sys.modules.get("cupy")
     if cupy and (is_cupy(type(owner)) or owner is None):
         return lambda: int(cupy.cuda.get_current_stream(ordinal).ptr)
     return LEGACY_STREAM.__index__
