@@ -19,6 +19,7 @@ import triton
 from journal import Journal
 
 from tilewright.runtime.cuda.program import NvidiaProgram
+from tilewright.runtime.pytorch import is_tried_version
 
 TOLERANCE = 2e-5
 
@@ -48,7 +49,7 @@ CASES = {
     "pointwise": (pointwise, False, {}),
     "reductions": (reductions, False, {}),
     "training": (normalised, True, {}),
-    "own kernel": (own_kernel, False, {}),
+    "own kernel": (own_kernel, False, {"fullgraph": is_tried_version()}),  # with other versions, it breaks the graph
     "dynamic shapes": (normalised, False, {"dynamic": True}),
     "CUDA graphs": (reductions, False, {"mode": "reduce-overhead"}),
 }
@@ -63,7 +64,7 @@ def outcome(function, inputs, trains):
 
 def check(device, function, trains, keywords):
     torch.compiler.reset()
-    compiled, failures = torch.compile(function, fullgraph=True, **keywords), []
+    compiled, failures = torch.compile(function, **{"fullgraph": True} | keywords), []
     with mock.patch.object(NvidiaProgram, "__init__", autospec=True, side_effect=NvidiaProgram.__init__) as loads:
         for call in range(3):  # the third is a native launch, or the replay of a graph
             rows = 7 + call * keywords.get("dynamic", False)

@@ -146,6 +146,11 @@ def matmul_linear(s: Scale) -> Workload:
     return _matmul(s, *s.dimensions((37, 50, 71), (1000, 3000, 776), (4000, 11008, 4112)), b_transposed=True)
 
 
+def by_heads(reference):
+    """In float64 PyTorch holds every score, several times over: all heads at once would take tens of gigabytes."""
+    return lambda *inputs: torch.cat([*map(reference, *(each.split(4, -3) for each in inputs))], -3)
+
+
 def attention(s: Scale) -> Workload:
     heads, length, D = s.dimensions((2, 128, 32), (12, 1024, 64), (64, 4096, 128))
     q, k, v, out = (s.randn(1, heads, length, D) for _ in range(4))
@@ -162,7 +167,8 @@ def attention(s: Scale) -> Workload:
     def peer(q, k, v):
         return F.scaled_dot_product_attention(q, k, v, is_causal=True)
 
-    return Workload((q, k, v), out, launch, peer, configs, 2.0 * heads * length * length * D)
+    exact = by_heads(peer) if s.size == "gpu" else None
+    return Workload((q, k, v), out, launch, peer, configs, 2.0 * heads * length * length * D, exact)
 
 
 _OPCODES = (

@@ -2,12 +2,13 @@
 
 It needs PyTorch, pytest and pytest-xdist; upstream Triton and compute-sanitizer are used if they are there. The most
 telling steps come first, and `summary.txt` among the logs is brought up to date after each. A kernel that hangs or
-faults costs only its own workload, or else its own step.
+faults costs only its own workload or test.
 """
 
 import argparse
 import contextlib
 import importlib.util
+import itertools
 import os
 import shutil
 import signal
@@ -21,21 +22,26 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
-sys.path.insert(0, str(ROOT / "benchmarks"))
+sys.path[:0] = [str(ROOT / "src"), str(ROOT / "benchmarks")]
 
 from journal import Journal  # noqa: E402
+
+from tilewright.targets.nvidia.tools import candidates  # noqa: E402
 
 BENCHMARK = [sys.executable, "benchmarks/gpu.py"]
 SUITES = ("basics", "models")
 # The stages run in turn, and the steps of each side by side, unless they are timed. These add up to 570 seconds.
 LIMITS = {"answers": 100, "timings": 260, "tests": 130, "sanitizers": 80}
-PATIENCE = 50  # seconds for one workload, after which it has hung
+PATIENCE = 50  # seconds for one workload or test, after which it has hung
+# PyTorch's kernels and those of NVIDIA's libraries, which the references launch. Ours have their Python names.
+OTHERS_KERNELS = "^(_Z|nvjet|cudnn|ampere_|sm[0-9]+_)"
 
 
 class Step(NamedTuple):
     command: list[str]
     variables: dict[str, str] = {}  # noqa: RUF012
     has_journal: bool = False  # it takes `--journal`, so a new process can go on after a workload that killed one
+    slowness: float = 1  # multiplies the patience
 
 
 class Session:
@@ -62,7 +68,7 @@ class Session:
         command = [*step.command, "--journal", str(journal)] if step.has_journal else step.command
         while True:
             known = len(Journal(journal).results)
-            status = self._attempt(command, step.variables, log, journal, start + limit)
+            status = self._attempt(command, step, log, journal, start + limit)
             is_late = time.monotonic() >= start + limit or self._is_stopping
             if status == 0 or is_late or not Journal(journal).died_after(known):
                 break
@@ -75,18 +81,18 @@ class Session:
         print("\n".join(lines), flush=True)
         self._note(name, verdict)
 
-    def _attempt(self, command, variables, log, journal, deadline):
+    def _attempt(self, command, step, log, journal, deadline):
         """The exit status, or None if it ran out of time or its journal stood still."""
         with log.open("a") as file:
             process = subprocess.Popen(
-                command, cwd=ROOT, env=os.environ | variables, stdout=file, stderr=file, start_new_session=True
+                command, cwd=ROOT, env=os.environ | step.variables, stdout=file, stderr=file, start_new_session=True
             )
         size, changed = journal.stat().st_size if journal.exists() else None, None
         try:
             while process.poll() is None and time.monotonic() < deadline and not self._is_stopping:
                 if size is not None and size != (size := journal.stat().st_size):
                     changed = time.monotonic()
-                if changed and time.monotonic() - changed > self.patience:
+                if changed and time.monotonic() - changed > self.patience * step.slowness:
                     break
                 time.sleep(0.05)
             return process.poll()
@@ -104,7 +110,7 @@ class Session:
     def summary(self):
         lines = [self.title]
         for name, verdict in self.verdicts.items():
-            lines.append(f"{name:24}{verdict}")
+            lines.append(f"{name:28}{verdict}")
             for label, result in Journal(self.logs / f"{name}.jsonl").results.items():
                 times = [f"{side} {seconds * 1e6:.1f} us" for side, seconds in result.get("seconds", {}).items()]
                 if notes := [*result["failures"], *times]:
@@ -112,24 +118,43 @@ class Session:
         return "\n".join(lines) + "\n"
 
 
+def schedules(is_hopper):
+    """The benchmark's flags for each, by the prefix of its steps."""
+    return {"": [], "hopper-": ["--hopper", "only"]} if is_hopper else {"": []}
+
+
 def answer_steps(is_hopper):
     """Whether each workload is right, on each schedule, and whether `torch.compile` is."""
     steps = {}
-    for prefix, flags in [("", []), ("hopper-", ["--hopper", "only"])][: 1 + is_hopper]:
+    for prefix, flags in schedules(is_hopper).items():
         for suite in SUITES:
             steps[prefix + suite] = Step([*BENCHMARK, "--check", "--suite", suite, *flags], has_journal=True)
     compiled = [sys.executable, "-m", "tilewright", "run", "benchmarks/gpu_torch_compile.py"]
     return steps | {"torch-compile": Step(compiled, has_journal=True)}
 
 
-def test_steps(is_hopper):
-    pytest = [sys.executable, "-m", "pytest", "-v", "--tb=short", "-n", str(max(1, min(4, (os.cpu_count() or 1) // 4)))]
+def describe_machine():
+    """The versions of all that the verdicts depend on, and what is missing."""
+    info = subprocess.run([sys.executable, "-m", "tilewright", "info"], capture_output=True, text=True, check=False)
+    return (info.stdout + info.stderr).rstrip()
+
+
+def pytest_command(patience):
+    workers = max(1, min(4, (os.cpu_count() or 1) // 4))
+    flags = ["-v", "--tb=short", "-n", str(workers), "--max-worker-restart", "16"]
+    return [sys.executable, "-m", "pytest", *flags, "-p", "past_faults", f"--patience={patience}"]
+
+
+def test_steps(is_hopper, patience):
+    pytest = pytest_command(patience)
     tests = [*pytest, "-k", "cuda", "tests/kernels", "tests/nvidia/test_hardware.py"]
     repeated, hopper_tests = [*pytest, "-p", "on_hardware"], "tests/gpu/test_hopper.py"
+    only_compile = ("tests/gpu/test_scaling.py", "tests/gpu/test_stages.py")
+    ignored = [f"--ignore={file}" for file in (hopper_tests, *only_compile)]
     dtypes = [*BENCHMARK, "--check", "--suite", *SUITES, "--dtype", "float32", "bfloat16"]
     steps = {
         "tests": Step(tests, {"TILEWRIGHT_HOPPER": "0"}),
-        "lowering": Step([*repeated, "tests/gpu", "tests/nvidia/test_instructions.py", "--ignore", hopper_tests]),
+        "lowering": Step([*repeated, "tests/gpu", "tests/nvidia/test_instructions.py", *ignored]),
         "dtypes": Step(dtypes, has_journal=True),
     }
     if is_hopper:
@@ -139,17 +164,19 @@ def test_steps(is_hopper):
     return steps
 
 
-def sanitizer_steps(hopper):
+def sanitizer_steps(sanitizer, is_hopper):
+    """Each schedule has verdicts of its own, since racecheck has reported false hazards around mbarriers."""
+    common = ["--error-exitcode", "1", "--kernel-name-exclude", f"regex={OTHERS_KERNELS}"]
+    # By default it gives up on a program that is slow to reach CUDA, and has ports for only ten that run at once.
+    common += ["--target-processes", "application-only", "--launch-timeout", "0", "--max-connections", "32"]
+    # cuda-bindings asks the driver for functions that it may lack. We check our own calls' return codes.
+    tools = {"memcheck": ["--report-api-errors", "no", "--padding", "256"], "racecheck": [], "synccheck": []}
     steps = {}
-    if sanitizer := shutil.which("compute-sanitizer"):
-        for tool, suite in ((tool, suite) for tool in ("memcheck", "racecheck") for suite in SUITES):
-            # cuda-bindings asks the driver for functions that it may lack. We check our own calls' return codes.
-            flags = ["--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"]
-            command = [sanitizer, *flags, *BENCHMARK, "--check", "--suite", suite, *hopper[suite]]
-            # Without PyTorch's cache, each tensor has bounds of its own.
-            steps[f"{tool}-{suite}"] = Step(command, {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}, has_journal=True)
-    if importlib.util.find_spec("triton"):
-        steps["compile-times"] = Step([sys.executable, "benchmarks/gpu_compile.py", "--rounds", "1"])
+    for (prefix, schedule), tool, suite in itertools.product(schedules(is_hopper).items(), tools, SUITES):
+        workloads = [*BENCHMARK, "--check", "--suite", suite, *schedule]
+        command = [str(sanitizer), "--tool", tool, *tools[tool], *common, *workloads]
+        # Without PyTorch's cache, each tensor has bounds of its own.
+        steps[f"{prefix}{tool}-{suite}"] = Step(command, {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}, has_journal=True)
     return steps
 
 
@@ -168,6 +195,8 @@ def main():
 
         if not torch.cuda.is_available():
             sys.exit("PyTorch sees no GPU")
+        if "tests" in arguments.stages and not shutil.which("nvidia-smi"):
+            sys.exit("nvidia-smi is not on the PATH, so the kernel tests would find no GPU and all be skipped")
         title, is_hopper = torch.cuda.get_device_name(), torch.cuda.get_device_capability() == (9, 0)
         stages = arguments.stages
     logs = (arguments.logs or Path(tempfile.mkdtemp(prefix="tilewright-gpu-"))).resolve()
@@ -178,7 +207,8 @@ def main():
         filter(None, [str(ROOT / "src"), str(ROOT / "tests"), os.environ.get("PYTHONPATH")])
     )
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("stopped"))  # so that the steps are ended too
-    session = Session(logs, f"{title}; logs are in {logs}", PATIENCE * arguments.slower)
+    session = Session(logs, f"{title}; logs are in {logs}\n{describe_machine()}\n", PATIENCE * arguments.slower)
+    print(session.title, flush=True)
     limits = {stage: seconds * arguments.slower for stage, seconds in LIMITS.items()}
 
     if arguments.simulate:  # which is slow, and bound by the processor
@@ -192,14 +222,18 @@ def main():
     if "timings" in stages:
         end = time.monotonic() + limits["timings"]
         for suite, share in zip(SUITES, (0.6, 1), strict=True):
-            step = Step([*BENCHMARK, "--suite", suite, *hopper[suite]], has_journal=True)
+            # A workload compiles each of its configurations up to four times, for both compilers.
+            step = Step([*BENCHMARK, "--suite", suite, *hopper[suite]], has_journal=True, slowness=2)
             session.run(f"timings-{suite}", step, (end - time.monotonic()) * share)
     if "tests" in stages:
-        session.run_together(test_steps(is_hopper), limits["tests"])
+        session.run_together(test_steps(is_hopper, session.patience), limits["tests"])
     if "sanitizers" in stages:
-        session.run_together(sanitizer_steps(hopper), limits["sanitizers"])
-        if not shutil.which("compute-sanitizer"):
-            session.title += "\ncompute-sanitizer was not found, and did not run"
+        sanitizer = next(iter(candidates("compute-sanitizer")), None)
+        session.title += f"compute-sanitizer: {sanitizer or 'not found, so it did not run'}\n"
+        steps = sanitizer_steps(sanitizer, is_hopper) if sanitizer else {}
+        if importlib.util.find_spec("triton"):
+            steps["compile-times"] = Step([sys.executable, "benchmarks/gpu_compile.py", "--rounds", "1"])
+        session.run_together(steps, limits["sanitizers"])
     (logs / "summary.txt").write_text(session.summary())
     print(f"\n{session.summary()}")
     return any(verdict != "passed" for verdict in session.verdicts.values())

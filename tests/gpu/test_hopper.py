@@ -304,8 +304,9 @@ def rounded_product(a, b, c, iterations):
 
 def test_a_total_that_is_narrowed_and_widened_leaves_the_multiplies_in_flight():
     a, b, c = numbers((3, 64, 16)) * 67, numbers((3, 16, 32), seed=1), numbers((64, 32), "f4")
-    assert "wait_group.sync.aligned 1" in ptx_of(rounded_product[(1,)](aligned(a), b, c, 3))
+    kernel = rounded_product[(1,)](aligned(a), b, c, 3)
     np.testing.assert_array_equal(c, (a.astype("f4") @ b).sum(0).astype("f2"))
+    assert "wait_group.sync.aligned 1" in ptx_of(kernel)
 
 
 @tw.jit
