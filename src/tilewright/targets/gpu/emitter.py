@@ -53,6 +53,9 @@ class Emitter(Protocol):
 
     def wait_for_copies(self, b: Builder, pending: int) -> None: ...
 
+    def operand(self, b: Builder, instruction: MatrixInstruction, registers: Sequence[Value]) -> Sequence[Value]:
+        """A fragment's registers, in their order, as `multiply` takes them. Several multiplies share the result."""
+
     def multiply(
         self,
         b: Builder,
@@ -61,4 +64,4 @@ class Emitter(Protocol):
         right: Sequence[Value],
         c: Sequence[Value],
     ) -> Sequence[Value]:
-        """The operands are registers, and the accumulators elements, each in the order of their fragment."""
+        """The accumulators are elements, in the order of their fragment's registers."""

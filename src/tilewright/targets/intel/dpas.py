@@ -15,7 +15,7 @@ from tilewright.ir.builder import Builder
 from tilewright.ir.match import made_by
 from tilewright.ir.types import BF16, F16, F32, I8, I16, I32, U8, Type
 from tilewright.ir.values import Value, literal
-from tilewright.targets.gpu.machine import WORD, Fragment, MatrixInstruction
+from tilewright.targets.gpu.machine import Fragment, MatrixInstruction
 from tilewright.targets.intel.builtins import builtin
 
 ROWS, _DEPTH_BYTES = 8, 32
@@ -51,27 +51,31 @@ def _dpas(name: str, type: Type, lanes: int) -> MatrixInstruction:
     return MatrixInstruction(name, ROWS, lanes, depth, a, b, c, left_bytes=type.element_bytes << packed)
 
 
+def operand(b: Builder, instruction: MatrixInstruction, registers: Sequence[Value]) -> Sequence[Value]:
+    is_tf32 = _PAIRS[instruction.name][0] is F32
+    return [_vector(b, registers, F32 if is_tf32 else I32 if registers[0].type.bits == 32 else I16)]
+
+
 def multiply(
     b: Builder, instruction: MatrixInstruction, left: Sequence[Value], right: Sequence[Value], c: Sequence[Value]
 ) -> Sequence[Value]:
     types = _PAIRS[instruction.name]
-    word = F32 if types[0] is F32 else I32
-    vectors = _vector(b, left, word if instruction.left_bytes == WORD else I16), _vector(b, right, word)
     total, flags = _vector(b, c, c[0].type), _FLAGS[types[0]] | 2 * _FLAGS[types[1]]
-    operands = instruction.k, *vectors, total, flags
+    operands: tuple[Value | int, ...] = instruction.k, *left, *right, total, flags
     (result,) = builtin(b, "SubgroupMatrixMultiplyAccumulateINTEL", operands, total.type, pure=True, convergent=True)
     return [b.extract(result, row) for row in range(ROWS)]
 
 
 def _vector(b: Builder, scalars: Sequence[Value], element: Type) -> Value:
     """The vector that they came from, if they are all of it and in order, as those of a block load are."""
-    first, *_ = sources = [made_by(_same_bits(each), ops.EXTRACT) for each in scalars]
+    plain = list(map(_same_bits, scalars))
+    first, *_ = sources = [made_by(each, ops.EXTRACT) for each in plain]
     whole = first.operands[0] if first else None
     if whole and (whole.type.size, whole.type.bits) == (len(scalars), element.bits):
         places = [literal(each.operands[1]) if each and each.operands[0] is whole else None for each in sources]
         if places == list(range(len(scalars))):
             return b.bitcast(whole, element)
-    return b.vector([b.bitcast(each, element) for each in scalars])
+    return b.bitcast(b.vector(plain if all(each.type is element for each in plain) else scalars), element)
 
 
 def _same_bits(value: Value) -> Value:

@@ -46,8 +46,8 @@ class IntelEmitter:
     def reduce_warp(self, b: Builder, kind: OpKind, value: Value) -> Value | None:
         """The extrema of floats are left out, since SPIR-V does not say what those of NaNs are."""
         type = value.type
-        if type is F32 and kind is ops.ADD:
-            name = "FAdd"
+        if type is F32 and kind in (ops.ADD, ops.MIN, ops.MAX):
+            name = "F" + kind.name.title()
         elif type.is_integer and type.bits == 32 and kind in (ops.ADD, ops.MIN, ops.MAX):
             name = ("I" if kind is ops.ADD else "S" if type.is_signed else "U") + kind.name.title()
         else:
@@ -57,6 +57,7 @@ class IntelEmitter:
     def widen_bytes(self, b: Builder, low: Byte, high: Byte, source: Type, to: Type) -> Value | None:
         return None
 
+    operand = staticmethod(dpas.operand)
     multiply = staticmethod(dpas.multiply)
 
     def _absent(self, *arguments: Any, **keywords: Any) -> NoReturn:

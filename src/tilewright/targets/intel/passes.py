@@ -8,6 +8,7 @@ from tilewright.ir.types import BF16, F16, F32
 from tilewright.passes.dead_code import dead_code
 from tilewright.passes.inline_ptx import translate_inline_ptx
 from tilewright.passes.table import Pass, Pipeline
+from tilewright.passes.vectorizer import vectorize
 from tilewright.targets.gpu.atomics import expand_atomics
 from tilewright.targets.gpu.context import GpuContext
 from tilewright.targets.gpu.passes import GPU, on_kernel, with_rows
@@ -18,6 +19,7 @@ from tilewright.targets.intel.emitter import IntelEmitter
 from tilewright.targets.intel.fences import fence_global_memory
 from tilewright.targets.intel.log_reports import log_reports
 from tilewright.targets.intel.spirv.capabilities import refuse_unsupported
+from tilewright.targets.intel.vector_costs import IntelCosts
 from tilewright.targets.numerics.narrow import Native, expand_narrow_floats
 
 _HALF_ARITHMETIC = frozenset((kind, F16) for kind in (ops.ADD, ops.SUB, ops.MUL, ops.FMA, *ops.COMPARISONS))
@@ -78,11 +80,18 @@ INTEL = with_rows(
 
 LANES = Pipeline(
     [
+        Pass(
+            "vectorize",
+            vectorize,
+            arguments=lambda architecture: (IntelCosts(),),
+            when=lambda architecture: architecture.dpas_width > 0,
+        ),
         Pass("expand_atomics", _expand_atomics, required=True, arguments=lambda architecture: (architecture,)),
         Pass("expand_narrow_floats", expand_narrow_floats, required=True, arguments=_native),
         Pass("dead_code", dead_code),
     ],
     ordering=[
+        ("vectorize", "dead_code", "it leaves lanes that nothing reads"),
         ("expand_atomics", "expand_narrow_floats", "the compare-and-swap loops do narrow arithmetic"),
         ("expand_narrow_floats", "dead_code", "LLVM's time goes with the text, and it removes nothing itself"),
     ],

@@ -12,7 +12,7 @@ from tilewright.ir.types import I32, Type
 from tilewright.ir.values import Constant, Value, literal
 from tilewright.targets.gpu.emitter import Byte
 from tilewright.targets.gpu.lanes.expansion import Handler
-from tilewright.targets.gpu.machine import CollectiveMove
+from tilewright.targets.gpu.machine import CollectiveMove, MatrixInstruction
 from tilewright.targets.nvidia import tensor_cores, widening
 from tilewright.targets.nvidia.architectures import Architecture
 from tilewright.targets.nvidia.machine import WIDEST_ACCESS
@@ -97,5 +97,8 @@ class NvidiaEmitter:
 
     def wait_for_copies(self, b: Builder, pending: int) -> None:
         ptx(b, f"cp.async.wait_group {pending};")
+
+    def operand(self, b: Builder, instruction: MatrixInstruction, registers: Sequence[Value]) -> Sequence[Value]:
+        return registers
 
     multiply = staticmethod(tensor_cores.multiply)

@@ -79,24 +79,32 @@ class _Dot:
         )
 
     def _multiply(self, totals: list[Value], steps: list[str], fetch: _Fetch) -> list[Value]:
-        fragments: dict[tuple[int, int], list[list[Value]]] = {}
+        fragments: dict[tuple[int, int], list[Sequence[Value]]] = {}
         count, places = len(self.within[2]), self._offsets(self.pieces)
         for step in self._offsets(steps):
             for number, place in enumerate(places):
                 keys = [(side, place[side] ^ step[side]) for side in (0, 1)]
                 for side, first in keys:
                     if (side, first) not in fragments:
-                        fragments[side, first] = self._forms(side, fetch(side, [first ^ k for k in self.within[side]]))
+                        fragments[side, first] = self._prepared(
+                            side, fetch(side, [first ^ k for k in self.within[side]])
+                        )
                 own = slice(number * count, (number + 1) * count)
                 totals[own] = self._add_product(fragments[keys[0]], fragments[keys[1]], totals[own])
         return totals
 
+    def _prepared(self, side: int, elements: Sequence[Element]) -> list[Sequence[Value]]:
+        """An operand that a loop does not change, such as attention's queries, is packed before it."""
+        x, tile = self.x, self.op.operands[side]
+        if not self.instruction:
+            return [[x.b.cast(x.scalar(elements[0], tile.type.element), self.op.result.type.element)]]
+        with x.outside_loops(tile):
+            return [x.emitter.operand(x.b, self.instruction, form) for form in self._forms(side, elements)]
+
     def _forms(self, side: int, elements: Sequence[Element]) -> list[list[Value]]:
         """A fragment; and if it is split, what the instruction keeps and drops, which for an infinity are both 0."""
         x, b, type = self.x, self.x.b, self.op.operands[side].type.element
-        if not self.instruction:
-            return [[b.cast(x.scalar(elements[0], type), self.op.result.type.element)]]
-        if side == 0 and self.instruction.left_bytes < WORD:
+        if side == 0 and self.instruction and self.instruction.left_bytes < WORD:
             count = self.instruction.left_bytes // type.element_bytes
             return [[pack(x, elements[first : first + count], type) for first in range(0, len(elements), count)]]
         words = to_words(x, elements, type)
@@ -111,7 +119,7 @@ class _Dot:
         return [words, kept, dropped]
 
     def _add_product(
-        self, left: list[list[Value]], right: list[list[Value]], totals: Sequence[Value]
+        self, left: list[Sequence[Value]], right: list[Sequence[Value]], totals: Sequence[Value]
     ) -> Sequence[Value]:
         b = self.x.b
         if not self.instruction:

@@ -10,12 +10,14 @@ if that costs less than a conversion. Whatever then disagrees is converted where
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Sequence
 
 from tilewright.analysis.index.alignment import Alignment
-from tilewright.analysis.index_bits import bit_view, log2
+from tilewright.analysis.index_bits import apply, bit_view, log2
 from tilewright.ir import ops
 from tilewright.ir.graph import Function, Operation
 from tilewright.ir.loops import Loops
+from tilewright.ir.match import made_by
 from tilewright.ir.values import Argument, Value
 from tilewright.targets.gpu import ops as gpu
 from tilewright.targets.gpu.context import GpuContext
@@ -53,6 +55,7 @@ class _Propagation:
         self._members: dict[Node, list[Node]] = {}
         self._chosen: dict[Node, Layout] = {}
         self._usual: dict[int, Layout] = {}  # the first layout that an anchor chose for each size
+        self._read_together: dict[Node, Sequence[int]] = {}  # the bits of a group that a dot would read as one vector
         self._traced: set[tuple[Value, tuple[int, ...]]] = set()
         self._pending: deque[Node] = deque()
 
@@ -110,13 +113,19 @@ class _Propagation:
                 is_chained = self._find(op) in chained
                 op.attrs[DOT_PLAN] = plan_dot(op, self._machine, self._thread_bits, is_chained, self.alignment)
             self._anchor(op, op.attrs[DOT_PLAN].layouts[2])
+            if op.attrs[DOT_PLAN].instruction and not self._machine.collective_loads:
+                self._note_vectors(op)
         # (weight, operation, operand): large tiles go first, since the small ones are often broadcast into them.
         anchors = [
             ((self._size(op), 1, self.loops.depth(op.home), len(access.run)), op, 0)
             for op, access in self.accesses.items()
         ]
+        # A unit that moves windows makes a tile in any layout that a dot wants, so its dot goes before other accesses.
+        windows = {self._find(op) for op in self.ops if isinstance(op.kind, gpu.WindowOp)}
         anchors += [
-            ((op.operands[k].type.size, 0, self.loops.depth(op.home), 0), op, k) for op in dots for k in range(3)
+            ((tile.type.size, 2 * (self._find(_under_views(tile)[0]) in windows), self.loops.depth(op.home), 0), op, k)
+            for op in dots
+            for k, tile in enumerate(op.operands[:3])
         ]
         anchors += [((self._size(op), _WEAK[op.kind], 0, 0), op, 0) for op in self.ops if op.kind in _WEAK]
         for _, op, operand in sorted(anchors, key=lambda anchor: anchor[0], reverse=True):
@@ -131,6 +140,16 @@ class _Propagation:
                 self._spread()
         for root in sorted(self._members, key=self._size, reverse=True):
             self._anchor(root, self._default(self._size(root)))
+
+    def _note_vectors(self, dot: Operation) -> None:
+        """With no collective load to transpose an operand, its writer must hold what a reader's vector has.
+
+        Many warps read each element, and one writes it.
+        """
+        for tile, layout in zip(dot.operands[:2], dot.attrs[DOT_PLAN].layouts, strict=False):
+            bits: Sequence[int] = layout.registers[: log2(self._machine.widest_access // tile.type.element_bytes)]
+            source, bits = _under_views(tile, bits)
+            self._read_together.setdefault(self._find(source), bits)
 
     def _chained(self, dots: list[Operation]) -> set[Node]:
         """The groups of accumulators that become a left operand, or whose dots have such a one."""
@@ -155,7 +174,9 @@ class _Propagation:
             nodes: list[Node] = [op, *filter(self.derived.is_held, op.operands)]
             neighbours = [self._chosen.get(self._find(node)) for node in nodes]
             fitting = (each for each in neighbours if each and access.tolerates(each))
-            layout = next(fitting, None) or access.best_layout(thread_bits, self._longest_vector(op))
+            layout = next(fitting, None) or access.best_layout(
+                thread_bits, self._longest_vector(op), self._read_together.get(self._find(op), ())
+            )
         op.attrs[LAYOUT] = layout
         self._anchor(op, layout)
         for operand in op.operands:
@@ -219,6 +240,13 @@ class _Propagation:
                 op.attrs[RESULT_LAYOUT] = self._chosen[self._find(op.result)]
             elif op.kind is ops.GATHER and not self.derived.is_held(op.operands[0]):
                 op.attrs[SOURCE_LAYOUT] = self._default(op.operands[0].type.size)
+
+
+def _under_views(tile: Value, bits: Sequence[int] = ()) -> tuple[Value, Sequence[int]]:
+    """The tile of which this is a transposition or a reshape, and what these index bits are there."""
+    while (op := made_by(tile, ops.PERMUTE, ops.RESHAPE)) and (view := bit_view(op)):
+        tile, bits = op.operands[0], [apply(view.sources, bit) for bit in bits]
+    return tile, bits
 
 
 def _is_dot(op: Operation) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tilewright.analysis.index.alignment import NOTHING, PROMISED, Alignment, Needs
@@ -53,10 +54,15 @@ class GlobalAccess(NamedTuple):
     def needs_of(self, vector: tuple[int, ...]) -> Needs:
         return NOTHING.union(*self.needs[: len(vector)])
 
-    def best_layout(self, thread_bits: int, longest: int | None = None) -> Layout:
-        """Every thread gets work before any gets a vector, which has at most `longest` elements."""
-        run = max(min(len(self.run), len(self.steps) - thread_bits, log2(longest or self.machine.widest_access)), 0)
-        return Layout.dealt(1 << len(self.steps), thread_bits, self.order, run)
+    def best_layout(self, thread_bits: int, longest: int | None = None, together: Sequence[int] = ()) -> Layout:
+        """Every thread gets work before any gets a vector, which has at most `longest` elements.
+
+        A later reader wants the bits `together` in one thread. They come before all of the vector but its first word.
+        """
+        vector = self.run[: log2(longest or self.machine.widest_access)]
+        word = vector[: log2(max(WORD // self.element_bytes, 1))]
+        own = list(dict.fromkeys((*word, *together, *vector)))[: max(len(self.steps) - thread_bits, 0)]
+        return Layout.dealt(1 << len(self.steps), thread_bits, (*own, *self.order), len(own))
 
     def cost(self, layout: Layout) -> float:
         """For one warp: its instructions, and its sectors in fours. The cache hides most of a load's partial ones."""

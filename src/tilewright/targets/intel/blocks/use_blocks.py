@@ -14,7 +14,7 @@ outside a loop. Every sub-group loads the fragments that it multiplies, so there
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tilewright.analysis.aliasing import Aliases
@@ -27,7 +27,7 @@ from tilewright.ir.clone import clone_blocks, clone_op
 from tilewright.ir.graph import Function, Operation
 from tilewright.ir.loops import Loop, Loops
 from tilewright.ir.match import is_plain_load
-from tilewright.ir.types import I32
+from tilewright.ir.types import I32, integer_type
 from tilewright.ir.values import Constant, Value, literal
 from tilewright.passes.cse import cse
 from tilewright.passes.dead_code import dead_code
@@ -199,17 +199,22 @@ def _block_load(b: Builder, plan: _Plan, place: Place, is_right: bool) -> Value:
 def _branch(plan: _Plan) -> None:
     access, b = plan.access, Builder.before(plan.access)
 
+    def as_bits(tiles: Sequence[Value]) -> list[Value]:
+        """DPAS takes integers. Intel's compiler would keep a vector of halves beside its bitcast."""
+        return [b.bitcast(tile, integer_type(tile.type.bits)) for tile in tiles]
+
     def by_blocks() -> list[Value]:
         if access.kind is ops.LOAD:
-            return [_block_load(b, plan, _masked(b, plan), any(_is_right(*use) for use in access.result.uses))]
+            return as_bits([_block_load(b, plan, _masked(b, plan), any(_is_right(*use) for use in access.result.uses))])
         b.op(BLOCK_STORE, (*_masked(b, plan), access.operands[1]), inner=plan.inner)
         return []
 
     def by_elements() -> list[Value]:
         b.block.insert(copy := clone_op(access, {}), b.anchor)
-        return list(copy.results)
+        return as_bits(copy.results)
 
-    access.replace_with(*b.choose(plan.is_usable, by_blocks, by_elements, likely=True))
+    merged = b.choose(plan.is_usable, by_blocks, by_elements, likely=True)
+    access.replace_with(*(b.bitcast(tile, old.type.element) for tile, old in zip(merged, access.results, strict=True)))
 
 
 def sink_block_loads(kernel: Function) -> None:
