@@ -43,6 +43,11 @@ def has_gpu():
     return torch.cuda.is_available()
 
 
+def has_opencl():
+    """Whether it is installed. If it is, it must work: nothing is skipped because a runtime is broken."""
+    return importlib.util.find_spec("pyopencl") is not None
+
+
 TARGETS = dict.fromkeys(("interpret", "cpu", "sim:sm_80", "sim:sm_90"), launch_on_host)
 if has_gpu():
     TARGETS["cuda"] = launch_on_gpu

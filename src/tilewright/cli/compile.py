@@ -25,11 +25,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("kernel", metavar="FILE:KERNEL", help="the file is imported, not run as the main program")
     # With "*", argparse would take none of these if an option came first.
     parser.add_argument("arguments", nargs="+", default=[], metavar="NAME=VALUE", help=ARGUMENT_HELP).required = False
-    parser.add_argument("--target", default="cpu", help="cpu (the default), or a GPU such as sm_80 or sm_90")
+    parser.add_argument("--target", default="cpu", help="cpu (the default), or a GPU such as sm_80, sm_90 or bmg")
     parser.add_argument(
         "--stage",
-        help="tile, optimized, lanes, llvm, then ptx, sass or cubin for a GPU and asm for the CPU; "
-        "or all, into the folder named by -o. The default is ptx or asm",
+        help="tile, optimized, lanes, llvm, then ptx, sass or cubin for NVIDIA, spirv, xe or spv for Intel, "
+        "and asm for the CPU; or all, into the folder named by -o. The default is ptx, spirv or asm",
     )
     parser.add_argument("-o", "--output", type=Path, help="where to write it; by default, standard output")
     for name in ("--num-warps", "--num-stages", "--maxnreg"):
@@ -51,8 +51,10 @@ def main(arguments: argparse.Namespace) -> int:
 
     _write(compilation, backend, arguments.stage or backend.assembly, arguments.output)
     if not target.is_host:
-        summary = "{arch}: {registers} registers, {spill_bytes} bytes spilled, {shared} bytes of shared memory"
-        print(f"{compilation.name} for {summary.format_map(compilation.build.metadata)}", file=sys.stderr)
+        metadata = compilation.build.metadata
+        usage = "{registers} registers, {spill_bytes} bytes spilled" if metadata["registers"] else "registers unknown"
+        summary = f"{{arch}}: {usage}, {{shared}} bytes of shared memory".format_map(metadata)
+        print(f"{compilation.name} for {summary}", file=sys.stderr)
         check_spills(compilation)
     return 0
 

@@ -30,7 +30,7 @@ class _Collector(observers.Observer):
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--target",
-        help="a GPU such as sm_80, which need not be present: the script then runs on the CPU. "
+        help="a GPU such as sm_80 or bmg, which need not be present: the script then runs on the CPU. "
         "With sim:sm_80 it runs on the simulator, and the page counts bank conflicts",
     )
     parser.add_argument("-o", "--output", type=Path, default=Path("explain"), help="the folder for the pages")

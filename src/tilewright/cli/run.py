@@ -10,7 +10,9 @@ from tilewright.runtime.backends import REGISTRY
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--target", help=f"{', '.join(REGISTRY)} or sim:sm_80; by default, where the arrays are")
+    parser.add_argument(
+        "--target", help=f"{', '.join(REGISTRY)}, sim:sm_80 or sim:bmg; by default, where the arrays are"
+    )
     parser.add_argument("--sanitize", action="store_true", help="check every access, offset and division as it runs")
     add_script_arguments(parser)
 

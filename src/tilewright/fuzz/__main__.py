@@ -24,7 +24,7 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument(
         "--target",
         default="cpu",
-        help=f"cpu, {', '.join(OTHER_UNITS)}, sim:sm_80, sim:sm_90, or {OPTIMIZED} for the passes alone",
+        help=f"cpu, {', '.join(OTHER_UNITS)}, opencl, sim:sm_80, sim:bmg, or {OPTIMIZED} for the passes alone",
     )
     parser.add_argument("--sanitize", action="store_true", help="with the sanitizer, which must find nothing")
     parser.add_argument("--strays", action="store_true", help="with an array cut short, on the CPU")

@@ -15,6 +15,7 @@ REGISTRY = {
     "cpu": "tilewright.runtime.cpu.backend:CPU",
     "interpret": "tilewright.runtime.cpu.backend:INTERPRETER",
     "cuda": "tilewright.runtime.cuda.backend:CUDA",
+    "opencl": "tilewright.runtime.intel.backend:OPENCL",
 }
 
 
@@ -40,7 +41,8 @@ class Backend(NamedTuple):
     assembly: str = ""  # the stage that `tilewright compile` writes by default
     binary: str = ""  # the name of the binary as a stage, if users have tools that read it
     optional_stages: Mapping[str, Callable[[], object]] = {}  # for each, what raises if its tool is missing
-    simulator: Callable[[str], Any] | None = None  # makes a `Driver` for an architecture, which runs on host arrays
+    # Makes a `Driver` for an architecture, which runs on host arrays. Its `device_target` is what `explain` shows.
+    simulator: Callable[[str], Any] | None = None
     spill_remedy: Callable[[Any], str] = lambda compilation: "use smaller tiles"
     findings: Mapping[str, Callable[[], object]] = {}  # the lines of `tilewright info`
 

@@ -54,6 +54,7 @@ class Program(Protocol):
     """A loaded kernel. Its code is freed when it is.
 
     If it has `native_entry() -> NativeEntry | None`, the native launcher repeats its launches.
+    If its device works on copies of the arrays, the context `placing(arguments)` gives them at the copies' addresses.
     """
 
     def launch(self, grid: Grid, arguments: Sequence[Array | int | float]) -> None:

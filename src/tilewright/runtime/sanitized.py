@@ -78,6 +78,10 @@ class SanitizedProgram:
             return SanitizedProgram(self._driver.load(compilation), compilation, self._driver)
 
     def launch(self, grid: Grid, arguments: Sequence[Array | int | float]) -> None:
+        with getattr(self._program, "placing", contextlib.nullcontext)(arguments) as placed:
+            self._launch_placed(grid, placed)
+
+    def _launch_placed(self, grid: Grid, arguments: Sequence[Array | int | float]) -> None:
         arrays = {index: array for index, array in enumerate(arguments) if isinstance(array, Array)}
         spans = {index: _reach(array) for index, array in arrays.items()}
         head, programs = table.slot(len(arguments)), math.prod(grid)

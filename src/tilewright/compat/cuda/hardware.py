@@ -37,9 +37,8 @@ def capability(setting: str = "") -> int:
         named = int(match[1])
     else:
         raise TilewrightError(f"cannot pretend to have a {wanted!r}", hint="name sm_80 or later, as in sm_90")
-    if ":" not in target:
+    if ":" not in target or not isinstance(simulated := driver_for(HOST, target).info.arch, int):
         return named or _DEFAULT_CAPABILITY
-    simulated = int(driver_for(HOST, target).info.arch)
     if named not in (None, simulated):
         raise TilewrightError(f"the pretended GPU is {wanted}, but the target is {target}", hint="name only the target")
     return simulated
@@ -65,4 +64,5 @@ def memory_bytes() -> int:
 def summary() -> str:
     target = current_settings().target
     where = "the simulator" if target.startswith("sim") else "the interpreter" if target == "interpret" else "the CPU"
+    where = "the OpenCL device" if target == "opencl" else where
     return f"It claims to be sm_{capability()}; its tensors are in host memory, and its kernels run on {where}."

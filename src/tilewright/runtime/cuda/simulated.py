@@ -44,7 +44,7 @@ class SimulatedDriver:
     time = staticmethod(time_on_host)
 
     def __init__(self, arch: str) -> None:
-        self.target = NvidiaTarget(arch, for_simulator=True)
+        self.target = self.device_target = NvidiaTarget(arch, for_simulator=True)
         architecture = self.target.architecture
         self.info = DeviceInfo("cpu", architecture.number, WARP_SIZE, _PROCESSORS, architecture.shared_limit)
 

@@ -12,6 +12,7 @@ from tilewright.runtime.gpu.program import check_spills
 class StandInDriver:
     def __init__(self, simulator: Any, cpu: Any) -> None:
         self._simulator, self._cpu = simulator, cpu
+        self.target = simulator.device_target
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._simulator, name)

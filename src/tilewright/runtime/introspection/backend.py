@@ -34,7 +34,7 @@ class PackedMetadata(NamedTuple):
 
 def describe_target(target: Target, driver: Driver) -> GPUTarget:
     """What code is compiled for. A simulator's arrays are on the host, but its target is a GPU."""
-    arch = driver.info.arch if target.is_host else target.arch
+    arch = target.arch or driver.info.arch
     return GPUTarget(backend_named(target.backend).memory, arch, target.warp_size)
 
 

@@ -12,7 +12,7 @@ from tilewright.runtime.arrays import HOST
 from tilewright.runtime.backends import backend_named
 from tilewright.runtime.compiled import CompiledKernel, deferred_launches
 from tilewright.runtime.drivers import active_driver, driver_for
-from tilewright.runtime.introspection.backend import make_backend
+from tilewright.runtime.introspection.backend import describe_target, make_backend
 from tilewright.runtime.introspection.source import ASTSource
 from tilewright.runtime.settings import choose_options, current_settings
 
@@ -24,6 +24,8 @@ def compile(src: ASTSource, target: Any = None, options: Mapping[str, Any] | Non
     src.fn.check_language()
     if pytorch.pretence and pytorch.pretence.is_own(target):
         target = None  # a kernel for the pretended GPU must run where its tensors really are
+    if target and target.backend == HOST.kind and not (own := active_driver()).target.is_host:
+        target = None if target == describe_target(own.target, own) else target  # a GPU that runs on host arrays
     backend = make_backend(target) if target else None
     driver = driver_for(HOST, backend.record.name) if backend and target.backend == HOST.kind else active_driver()
     machine = backend.machine() if backend else driver.target
