@@ -21,6 +21,8 @@ from tilewright.targets.intel.zebin import read_resources
 STAGES = 3
 # A `goto` has two labels. The second is where its lanes go, and the first is only where the others may be waiting.
 JUMP = re.compile(r"(?:\((?P<guard>[^)]*)\))?\s*(?:jmpi|goto|while)\b.*\b(?P<label>L\d+)")
+# On dg2 the compiler adds DPAS of its own, which multiply a register by itself. They are instructions, but no work.
+PRODUCT = re.compile(r"\bdpasw?\..* (r\d+):\w+ +(?!\1\.)r\d+\.\d+:")
 
 
 class Counts(NamedTuple):
@@ -32,7 +34,7 @@ class Counts(NamedTuple):
     def plus(self, line):
         is_block = "load_block2d" in line
         is_prefetch = is_block and "rd:0;" in line
-        own = (bool(re.search(r"\bdpasw?\.", line)), is_block and not is_prefetch, 1, is_prefetch)
+        own = (bool(PRODUCT.search(line)), is_block and not is_prefetch, 1, is_prefetch)
         return Counts(*(total + each for total, each in zip(self, own, strict=True)))
 
 

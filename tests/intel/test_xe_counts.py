@@ -44,3 +44,8 @@ def test_the_branch_with_block_loads_is_taken():
 def test_neither_an_outer_loop_nor_a_fallback_is_counted():
     fast, fallback = ["L2:", LOAD, MOV, DPAS, "(W&f0.0) jmpi L2"], ["L3:", DPAS, "(W&f0.0) jmpi L3"]
     assert counted("L1:", MOV, *fast, *fallback, "(W&f1.0) jmpi L1")["instructions"] == 4
+
+
+def test_the_compilers_own_dpas_is_no_work():
+    counts = counted("L1:", "dpas.8x8 (8|M0) r19:f null:f r19:hf r19.0:hf {Atomic}", DPAS, "(W&f0.0) jmpi L1")
+    assert (counts["dpas"], counts["instructions"]) == (1, 3)
