@@ -13,6 +13,7 @@ from tilewright.runtime.arrays import HOST, Device
 from tilewright.runtime.drivers import DeviceInfo, active_driver, default_device, driver_for
 from tilewright.runtime.introspection.backend import GPUTarget as GPUTarget
 from tilewright.runtime.introspection.metadata import REGISTER_FILE
+from tilewright.runtime.pytorch import stream_handle
 from tilewright.runtime.settings import current_settings
 
 _BENCHMARK_CACHE_BYTES = 256 << 20
@@ -31,7 +32,7 @@ class DriverBase(abc.ABC):
 
 class _Utilities:
     @staticmethod
-    def get_device_properties(device: Any = None) -> dict[str, int]:
+    def get_device_properties(device: Any = None) -> dict[str, Any]:
         """`device` is the number of a GPU. Without one it does not matter."""
         target = current_settings().target
         where = default_device(target)
@@ -43,6 +44,7 @@ class _Utilities:
             "max_num_regs": REGISTER_FILE,
             "multiprocessor_count": info.processors,
             "warpSize": info.warp_size,
+            **info.more,
         }
 
 
@@ -68,7 +70,7 @@ class _ActiveDriver(DriverBase):
     def get_current_stream(self, device: int | None = None) -> int:
         if "torch" not in sys.modules:
             return 0
-        return int(getattr(self.get_device_interface().current_stream(device), "cuda_stream", 0))
+        return stream_handle(self.get_device_interface().current_stream(device))
 
     def get_active_torch_device(self) -> Any:
         return pytorch().device(str(default_device(current_settings().target)))

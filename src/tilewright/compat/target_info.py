@@ -29,8 +29,12 @@ def cuda_capability_geq(major: int, minor: int = 0) -> bool:
     return is_cuda() and int(current_target().arch) >= 10 * major + minor
 
 
+def is_xpu() -> bool:
+    return current_target().backend == "xpu"
+
+
 def is_hip() -> bool:
     return False
 
 
-is_hip_cdna3 = is_hip_cdna4 = is_hip_gfx1250 = is_hip
+is_hip_cdna3 = is_hip_cdna4 = is_hip_gfx1250 = is_xpu_cri = is_hip

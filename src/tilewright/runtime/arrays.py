@@ -235,9 +235,12 @@ def _read_dlpack(producer: Any) -> Array:
         raise LaunchError(f"the {type(producer).__name__} has elements but no memory")
     if (tensor := tensor_within(producer, export.address)) is not None:  # PyTorch exports a lazy negation's memory
         check_tensor(tensor)
-    kinds = (backend.memory for backend in backends() if export.device_type in backend.dlpack_devices)
+    backend = next((backend for backend in backends() if export.device_type in backend.dlpack_devices), None)
+    if backend and backend.dlpack_refusal:
+        message = f"the {type(producer).__name__} is on {backend.memory}, where {backend.dlpack_refusal}"
+        raise LaunchError(message, hint="wait for that library's work, and pass torch.from_dlpack(array)")
     other = "hip" if export.device_type == _DLPACK_ROCM else f"DLPack device type {export.device_type}"
-    device = _known_device(next(kinds, other), export.device_index)
+    device = _known_device(backend.memory if backend else other, export.device_index)
     return Array(export.address, element_of(export.type_name), device, export.is_read_only, export)
 
 

@@ -16,6 +16,7 @@ REGISTRY = {
     "interpret": "tilewright.runtime.cpu.backend:INTERPRETER",
     "cuda": "tilewright.runtime.cuda.backend:CUDA",
     "opencl": "tilewright.runtime.intel.backend:OPENCL",
+    "xpu": "tilewright.runtime.xpu.backend:XPU",
 }
 
 
@@ -36,6 +37,7 @@ class Backend(NamedTuple):
     architectures: str = ""  # a regular expression for those names
     examples: tuple[str, ...] = ()  # of them, for messages
     dlpack_devices: tuple[int, ...] = ()  # the `DLDeviceType`s of its memory, the usual one first
+    dlpack_refusal: str = ""  # why a launch cannot take such arrays, if it cannot
     locate: Callable[[int], Place | None] = lambda address: None  # for arrays that don't say where they are
     options: tuple[str, ...] = ()  # those of `GPU_OPTIONS` that it obeys
     assembly: str = ""  # the stage that `tilewright compile` writes by default

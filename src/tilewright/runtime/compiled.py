@@ -21,7 +21,7 @@ from tilewright.runtime.dlpack import Export
 from tilewright.runtime.drivers import Driver, Program
 from tilewright.runtime.grid import Grid, cdiv
 from tilewright.runtime.launchable import hidden_from_dynamo
-from tilewright.runtime.pytorch import imported_torch
+from tilewright.runtime.pytorch import imported_torch, stream_handle
 from tilewright.runtime.relaunch import relauncher
 from tilewright.runtime.settings import limiting_threads
 from tilewright.runtime.tuning.progress import Progress
@@ -277,7 +277,7 @@ class CompiledKernel:
         torch, memory = imported_torch(), self._memory
         if not torch or memory == HOST.kind:
             return 0
-        return int(getattr(torch, memory).current_stream(getattr(self.driver, "ordinal", None)).cuda_stream)
+        return stream_handle(getattr(torch, memory).current_stream(getattr(self.driver, "ordinal", None)))
 
     @cached_property
     def _memory(self) -> str:
@@ -286,7 +286,8 @@ class CompiledKernel:
     def _check_stream(self, stream: int) -> None:
         if self._memory != HOST.kind and imported_torch() and stream != self.current_stream():
             message = f"{self.name} was given a stream that is not the current one, where launches go"
-            raise LaunchError(message, self.compilation.function.location, "launch it within torch.cuda.stream(...)")
+            hint = f"launch it within torch.{self._memory}.stream(...)"
+            raise LaunchError(message, self.compilation.function.location, hint)
 
     @cached_property
     def _relaunch(self) -> Callable[..., CompiledKernel]:

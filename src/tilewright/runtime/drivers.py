@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from tilewright.compiler.compilation import Compilation
@@ -34,6 +34,7 @@ class DeviceInfo(NamedTuple):
     warp_size: int
     processors: int  # multiprocessors, or threads
     shared_bytes: int  # the most that one program can have
+    more: Mapping[str, Any] = {}  # what only its vendor's Triton has in `get_device_properties`
 
 
 class NativeEntry(NamedTuple):

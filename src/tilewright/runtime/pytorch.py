@@ -54,8 +54,13 @@ def memory_kind(device_type: str) -> str:
 
 def current_ordinal(kind: str) -> int | None:
     """PyTorch's current device of this kind, if it has one."""
-    devices = getattr(sys.modules.get("torch"), kind, None)
+    devices = None if pretence else getattr(sys.modules.get("torch"), kind, None)
     return devices.current_device() if devices and memory_kind(kind) == kind and devices.is_available() else None
+
+
+def stream_handle(stream: Any) -> int:
+    """The driver's handle for one of PyTorch's streams, or 0 for the CPU's."""
+    return int(getattr(stream, "cuda_stream", 0) or getattr(stream, "sycl_queue", 0))
 
 
 def is_tensor_class(kind: type) -> bool:

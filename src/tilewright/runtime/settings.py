@@ -44,10 +44,10 @@ _VARIABLES = ("TILEWRIGHT_TARGET", "TILEWRIGHT_NUM_THREADS", *OPTION_VARIABLES)
 # Keywords that only tune Triton's own back ends.
 FOREIGN_OPTIONS = frozenset({
     "clc", "cluster_dims", "enable_fast_math", "enable_reflect_ftz", "extern_libs", "fpsan_homomorphic_casts",
-    "instrumentation_mode", "ir_override", "kpack", "launch_pdl", "matrix_instr_nonkdim",
-    "max_num_imprecise_acc_default", "min_shared_mem", "num_buffers_warp_spec", "num_consumer_groups", "ptx_options",
-    "ptx_version", "reg_dec_producer", "reg_inc_consumer", "sanitize_overflow", "sched4reg", "schedule_hint",
-    "ukernels", "vec_lib", "waves_per_eu",
+    "generate_native_code", "grf_mode", "instrumentation_mode", "ir_override", "kpack", "launch_pdl",
+    "matrix_instr_nonkdim", "max_num_imprecise_acc_default", "min_shared_mem", "num_buffers_warp_spec",
+    "num_consumer_groups", "ptx_options", "ptx_version", "reg_dec_producer", "reg_inc_consumer", "sanitize_overflow",
+    "sched4reg", "schedule_hint", "ukernels", "vec_lib", "waves_per_eu",
 })  # fmt: skip
 # Those that ask for other code or for checks, which their user must not believe to be in force; and what to do instead.
 _UNHEEDED_OPTIONS = {

@@ -101,7 +101,8 @@ class TilewrightBackend(BaseBackend):
         return self.record.binary or self.record.assembly
 
     def machine(self) -> Target:
-        return self.record.target(str(self.target.arch))
+        arch: Any = self.target.arch  # Intel's Triton has a dictionary here
+        return self.record.target(str(arch.get("arch") if isinstance(arch, Mapping) else arch))
 
     def hash(self) -> str:
         return digest(compiler_digest(), self.target.backend, str(self.target.arch))

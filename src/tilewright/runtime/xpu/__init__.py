@@ -1,0 +1,1 @@
+"""PyTorch's `xpu` tensors: Intel's GPUs, through the SYCL queues that PyTorch has made."""
