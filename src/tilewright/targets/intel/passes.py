@@ -18,6 +18,7 @@ from tilewright.targets.intel.blocks.use_blocks import sink_block_loads, use_blo
 from tilewright.targets.intel.emitter import IntelEmitter
 from tilewright.targets.intel.fences import fence_global_memory
 from tilewright.targets.intel.log_reports import log_reports
+from tilewright.targets.intel.reload_operands import reload_operands
 from tilewright.targets.intel.spirv.capabilities import refuse_unsupported
 from tilewright.targets.intel.vector_costs import IntelCosts
 from tilewright.targets.numerics.narrow import Native, expand_narrow_floats
@@ -60,7 +61,7 @@ INTEL = with_rows(
     GPU,
     {
         "legalize_dots": [on_kernel("use_blocks", use_blocks, required=False)._replace(when=_has_blocks)],
-        "hoist_loads": [Pass("sink_block_loads", sink_block_loads)],
+        "hoist_loads": [Pass("reload_operands", reload_operands), Pass("sink_block_loads", sink_block_loads)],
         "assign_layouts": [
             Pass("fit_blocks", fit_blocks, required=True),
             on_kernel("fence_global_memory", fence_global_memory),
@@ -69,6 +70,7 @@ INTEL = with_rows(
     [
         ("legalize_dots", "use_blocks", "it serves the dots that have an instruction, in their final types"),
         ("use_blocks", "share_addresses", "a window is found from the pointers as they were written"),
+        ("reload_operands", "sink_block_loads", "each copy goes to its own dot"),
         ("hoist_loads", "sink_block_loads", "what moves up past a block load would come between it and its dot"),
         ("sink_block_loads", "assign_layouts", "a conversion is placed by where its tile is made and used"),
         ("assign_layouts", "fit_blocks", "it corrects a layout that no instruction moves"),

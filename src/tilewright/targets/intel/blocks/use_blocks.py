@@ -14,6 +14,7 @@ outside a loop. Every sub-group loads the fragments that it multiplies, so there
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -43,6 +44,7 @@ from tilewright.targets.gpu.wraps import reaches_only_masked_stores
 from tilewright.targets.intel.blocks.forms import forms
 from tilewright.targets.intel.blocks.ops import BLOCK_LOAD, BLOCK_STORE, PREFETCH, Place
 from tilewright.targets.intel.blocks.surfaces import find_surface
+from tilewright.targets.intel.reload_operands import role_of
 
 _ABOVE = -(1 << 30)  # a y from which no iteration reaches the surface
 _MOST_AHEAD = 8  # iterations
@@ -167,10 +169,7 @@ def _version(loop: Loop, plans: list[_Plan], ahead: int) -> None:
     for plan in plans:
         b = Builder.before(plan.access)
         place = _masked(b, plan)._replace(iteration=b.cast(header.terminator.operands[0], I32))
-        # A tile that two dots want in two layouts is read twice: the second time it is in the cache.
-        for user, index in list(plan.access.result.uses):
-            user.set_operand(index, _block_load(b, plan, place, _is_right(user, index)))
-        plan.access.erase()
+        plan.access.replace_with(_block_load(b, plan, place))
 
 
 def _prefetch(b: Builder, plan: _Plan, iteration: Value) -> None:
@@ -186,14 +185,10 @@ def _masked(b: Builder, plan: _Plan) -> Place:
     )
 
 
-def _is_right(user: Operation, index: int) -> bool:
-    while user.kind in VIEWS and user.result.uses:
-        user, index = next(iter(user.result.uses))
-    return user.kind is ops.DOT and index == 1
-
-
-def _block_load(b: Builder, plan: _Plan, place: Place, is_right: bool) -> Value:
-    return b.op(BLOCK_LOAD, place, [plan.access.result.type], inner=plan.inner, is_right=is_right).result
+def _block_load(b: Builder, plan: _Plan, place: Place) -> Value:
+    tile = plan.access.result
+    is_right = any(role and role[0] == 1 for role in itertools.starmap(role_of, tile.uses))
+    return b.op(BLOCK_LOAD, place, [tile.type], inner=plan.inner, is_right=is_right).result
 
 
 def _branch(plan: _Plan) -> None:
@@ -205,7 +200,7 @@ def _branch(plan: _Plan) -> None:
 
     def by_blocks() -> list[Value]:
         if access.kind is ops.LOAD:
-            return as_bits([_block_load(b, plan, _masked(b, plan), any(_is_right(*use) for use in access.result.uses))])
+            return as_bits([_block_load(b, plan, _masked(b, plan))])
         b.op(BLOCK_STORE, (*_masked(b, plan), access.operands[1]), inner=plan.inner)
         return []
 
