@@ -48,6 +48,15 @@ def has_opencl():
     return importlib.util.find_spec("pyopencl") is not None
 
 
+def works_on_copies(target):
+    """Whether the arrays that its kernels see are somewhere else than the test's."""
+    if target != "opencl":
+        return target == "cuda"
+    from tilewright.runtime.intel.opencl import devices, memory
+
+    return memory.chosen_mode(memory.best_mode(devices.all_devices()[devices.choose_device()])) != memory.SHARE
+
+
 TARGETS = dict.fromkeys(("interpret", "cpu", "sim:sm_80", "sim:sm_90"), launch_on_host)
 if has_gpu():
     TARGETS["cuda"] = launch_on_gpu

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from devices import works_on_copies
 
 import tilewright
 import tilewright.language as tl
@@ -82,7 +83,7 @@ KERNELS += [widened_too_late, summed, unsigned, blocked]
 
 @pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: kernel.__name__)
 def test_the_elements_around_the_limit(kernel, target):
-    if target == "cuda":
+    if works_on_copies(target):
         pytest.skip("the arrays are too large to copy")
     for limit in (1 << 31, 1 << 32):
         x, n = np.zeros(limit + 1024, np.int8), limit + 2 * B - 5
@@ -103,7 +104,7 @@ def hashed(x, values, table, first):
 
 
 def test_values_and_hashes_still_wrap(target):
-    if target == "cuda":
+    if works_on_copies(target):
         pytest.skip("the arrays are too large to copy")
     x, values, table = np.zeros((1 << 31) + B, np.int8), np.zeros(B, np.int32), np.zeros(16, np.int32)
     hashed[(1,)](x, values, table, (1 << 31) // B)
@@ -125,7 +126,7 @@ def written_out_twice(x, counts, row, N: tl.constexpr):
 
 
 def test_an_index_that_is_computed_again_for_a_comparison(target):
-    if target == "cuda":
+    if works_on_copies(target):
         pytest.skip("the arrays are too large to copy")
     for row in (128, 256):
         x, counts = np.zeros(row * ROW + B, np.int8), np.zeros(2, np.int32)
@@ -222,7 +223,7 @@ def positions(x, found, floats, first):
 
 
 def test_an_index_that_is_stored_in_a_larger_type_is_whole(target):
-    if target == "cuda":
+    if works_on_copies(target):
         pytest.skip("the arrays are too large to copy")
     limit = 1 << 31
     x, found, floats = np.zeros(limit + B, np.int8), np.zeros(5, np.int64), np.zeros(1)

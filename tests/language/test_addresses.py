@@ -6,14 +6,17 @@ import os
 
 import numpy as np
 import pytest
-from devices import TARGETS
+from devices import works_on_copies
 
 import tilewright
 import tilewright.language as tl
 from tilewright import KernelError
 
-ON_HOST = [name for name in TARGETS if name != "cuda"]
-pytestmark = pytest.mark.parametrize("target", ON_HOST, indirect=True)
+
+@pytest.fixture(autouse=True)
+def on_the_hosts_memory(target):
+    if works_on_copies(target):
+        pytest.skip("the tables hold the host's addresses")
 
 
 def table_of(*arrays):
@@ -22,8 +25,8 @@ def table_of(*arrays):
 
 @pytest.fixture
 def checker(target):
-    if target == "cpu":
-        pytest.skip("the CPU does not check pointers made from integers")
+    if target in ("cpu", "opencl"):
+        pytest.skip("a real device does not check pointers made from integers")
 
 
 @tilewright.jit

@@ -74,6 +74,7 @@ def test_the_architecture_is_what_the_device_says(present):
     assert (arc.shared_limit, arc.max_threads, arc.atomic_sum_bits) == (65536, 512, (32,))
     later = devices.architecture_of(fake("", ip=(30, 0), extensions=f"{XMX} cl_khr_fp64 cl_intel_subgroup_2d_block_io"))
     assert (later.name, later.dpas_width, later.has_fp64, later.has_block_io) == ("xe-30.0", 16, True, True)
+    assert not devices.architecture_of(fake("Arrow Lake", ip=(12, 74), extensions=XMX)).dpas_width
     assert not devices.architecture_of(fake("Iris", ip=(12, 0))).has_large_registers
 
 

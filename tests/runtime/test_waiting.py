@@ -112,13 +112,19 @@ def check_barrier(grid, wait=adding_zero, **options):
     assert seen[0] == np.prod(grid) ** 2
 
 
+@pytest.fixture
+def all_at_once(target):
+    if target == "opencl":
+        pytest.skip("OpenCL does not promise to start a program before another has ended")
+
+
 @pytest.fixture(params=[1, 3])
 def threads(request, monkeypatch):
     monkeypatch.setenv("TILEWRIGHT_NUM_THREADS", str(request.param))
 
 
 @pytest.mark.parametrize("wait", WAITS, ids=name_of)
-def test_a_barrier_on_every_target(target, wait):
+def test_a_barrier_on_every_target(all_at_once, wait):
     check_barrier((3, 2), wait)
 
 
@@ -151,7 +157,7 @@ def test_a_barrier_of_plain_loads(monkeypatch, name, wait):
     check_barrier((9,), wait)
 
 
-def test_a_tuned_barrier(target):
+def test_a_tuned_barrier(all_at_once):
     @tilewright.autotune([tilewright.Config({"BLOCK": size}) for size in (8, 16)], [])
     @tilewright.jit
     def flagged(flags, BLOCK: tl.constexpr):
@@ -189,7 +195,7 @@ def check_chain(programs, direction):
     assert values[::direction].tolist() == [*range(1, programs + 2), 0]
 
 
-def test_waiting_for_a_later_program(target):
+def test_waiting_for_a_later_program(all_at_once):
     check_chain(12, -1)
 
 
@@ -255,7 +261,7 @@ def test_waiting_for_the_host(monkeypatch, name):
 
 @pytest.mark.parametrize("wait", [adding_zero, with_patience], ids=name_of)
 @pytest.mark.parametrize("bad", [0, 5])
-def test_a_fault_releases_those_that_wait(target, wait, bad):
+def test_a_fault_releases_those_that_wait(all_at_once, wait, bad):
     @tilewright.jit(debug=True)
     def fails(count, bad, wait: tl.constexpr):
         tl.device_assert(tl.program_id(0) != bad, "here")

@@ -68,7 +68,9 @@ def _build_once(
         return Build(b"", {"shared": error.needed})
     runner.run(module, LANES, architecture)
     runner.stage("lanes", lambda: print_module(module))
-    options = [LARGE_REGISTERS_OPTION] * (group.registers == LARGE_REGISTERS and not stand_ins) + [_EXACT_DIVISION] * _is_exact(kernel)
+    options = [LARGE_REGISTERS_OPTION] * (group.registers == LARGE_REGISTERS and not stand_ins) + [
+        _EXACT_DIVISION
+    ] * _is_exact(kernel)
     kernel.name, shared = entry_name(kernel.name), kernel.attrs.get("shared_bytes", 0)
     take_scalars_as_bits(kernel)
     text = emit_llvm(module, SpirvDialect(group, shared), runner.options.enable_fp_fusion, has_lines=False)

@@ -17,7 +17,7 @@ from tilewright.targets.intel.architectures import ARCHITECTURES, Architecture
 VARIABLE = "TILEWRIGHT_OPENCL_DEVICE"
 _SPIRV = (1, 4)
 _SUB_GROUP_SIZES, _IP_VERSION = 0x4108, 0x4250  # CL_DEVICE_SUB_GROUP_SIZES_INTEL and CL_DEVICE_IP_VERSION_INTEL
-_ATOMIC_CAPABILITIES = {16: 0x4233, 32: 0x4231, 64: 0x4232}  # of cl_ext_float_atomics, by the float's bits
+_ATOMIC_CAPABILITIES = {32: 0x4231, 64: 0x4232}  # of cl_ext_float_atomics, by the float's bits
 _GLOBAL_ATOMIC_ADD = 2
 # By the first two parts of a GPU's IP version.
 _NAMES = {
@@ -89,6 +89,8 @@ def architecture_of(device: Any) -> Architecture:
     family, extensions = _family(device), device.extensions.split()
     sizes = tuple(size for size in device_info(device, _SUB_GROUP_SIZES, c_size_t) if 8 <= size <= 32)
     atomics = {bits: sum(device_info(device, query, c_uint64)) for bits, query in _ATOMIC_CAPABILITIES.items()}
+    # Arrow Lake H has the extension in OpenCL C only. Given it in SPIR-V, the driver ends the process.
+    has_dpas = family.dpas_width and "cl_intel_subgroup_matrix_multiply_accumulate" in extensions
     return dataclasses.replace(
         family,
         sub_group_sizes=sizes,
@@ -98,7 +100,7 @@ def architecture_of(device: Any) -> Architecture:
         has_fp64="cl_khr_fp64" in extensions,
         has_bf16_conversion="cl_intel_bfloat16_conversions" in extensions,
         atomic_sum_bits=tuple(bits for bits, flags in atomics.items() if flags & _GLOBAL_ATOMIC_ADD),
-        dpas_width=min(sizes) if "cl_intel_subgroup_matrix_multiply_accumulate" in extensions else 0,
+        dpas_width=family.dpas_width if has_dpas else 0,
         has_block_io="cl_intel_subgroup_2d_block_io" in extensions,
     )
 
