@@ -64,6 +64,14 @@ def failure(action):
         return f"{type(error).__name__}: {error.message}"
 
 
+def tune(large):
+    """The array is too large to be copied whole, so its pages are logged first."""
+    configs = [tw.Config({}, num_warps=warps) for warps in (4, 8)]
+    tuner = tw.autotune(configs, key=[], do_bench=lambda call, quantiles: [call() or 1.0] * 3)(add)
+    tuner[(4,)](large, large, 2.0, 4000)
+    return len(tuner.configs_timings)
+
+
 def launches(machine):
     import mock_xpu
     import torch
@@ -83,7 +91,7 @@ def launches(machine):
         return found
 
     found["registers"] = [read_resources(gpu.finalize(first.kernel, o)).registers for o in ("", LARGE_REGISTERS_OPTION)]
-    if "spills" in sys.argv:
+    if "checks" in sys.argv:
         found["spill"] = failure(lambda: hoard[(1,)](x, 3, on_spill="error"))
         found["spills"] = hoard[(1,)](x, 3, on_spill="ignore").n_spills
     doubles = compile(ASTSource(add, {"x": "*fp64", "out": "*fp64", "scale": "fp64", "n": "i32"}), OTHER)
@@ -96,6 +104,9 @@ def launches(machine):
     found["largest grid"] = failure(lambda: add[(most,)](x, x, 2.0, 4000))
     found["null"] = failure(lambda: add[(1,)](mock_xpu.as_xpu(torch.empty(0)), x, 2.0, 0))
     found["log"] = failure(lambda: checked[(1,)](x))
+    if "checks" in sys.argv:
+        found["sanitized"] = failure(lambda: add[(4,)](x, x, 2.0, 4000, sanitize=True))
+        found["tuned"] = tune(mock_xpu.as_xpu(machine.empty(1 << 24)))
     found["located"] = str(arrays._device_at(x.data_ptr() + 64))
     first.program.work_group[2] //= 2
     found["bad work-group"] = failure(lambda: add[(4,)](x, x, 2.0, 4000))

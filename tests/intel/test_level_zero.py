@@ -62,7 +62,8 @@ def test_kernels_build_and_launch_and_bad_ones_are_refused(name, tmp_path):
 
 
 def test_spills_are_reported_and_other_processes_reuse_or_repeat_the_build(tmp_path):
-    cold = on_driver("bmg", tmp_path, "spills")
+    cold = on_driver("bmg", tmp_path, "checks")
     assert cold["spill"].startswith("OutOfResources: hoard spills") and cold["spills"] > 0
+    assert cold["sanitized"] is None and cold["tuned"] == 2
     assert on_driver("bmg", tmp_path, "warm")["kernels"] == cold["kernels"]
     assert on_driver("bmg", tmp_path, "worker") is True

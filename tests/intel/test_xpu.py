@@ -14,7 +14,11 @@ import tilewright.language as tl
 from tilewright.cli import info
 from tilewright.compat import driver as triton_driver
 from tilewright.compat import target_info
+from tilewright.debug.sanitizer import instrument
 from tilewright.errors import KernelError, LaunchError
+from tilewright.ir import ops
+from tilewright.ir.builder import Builder
+from tilewright.ir.types import U64
 from tilewright.runtime import arrays, dlpack
 from tilewright.runtime.drivers import active_driver, driver_for
 from tilewright.runtime.intel.opencl import api
@@ -276,6 +280,43 @@ def test_the_sanitizer(xpu, kernel):
     assert out.tolist() == [2] * 69
     with pytest.raises(KernelError, match="reaches index 69 of `out`, which has size 69"):
         kernel[(2,)](x, out, 2.0, 70, sanitize=True)
+
+
+class High:
+    """A tensor at an address such as Intel's GPUs give, with the top bit set."""
+
+    def __init__(self, tensor):
+        self.shape, self.stride, self.dtype, self.device = tensor.shape, tensor.stride, tensor.dtype, tensor.device
+        self._address, self.nbytes, self.untyped_storage = tensor.data_ptr(), lambda: tensor.nbytes, lambda: self
+
+    def data_ptr(self):
+        return self._address | 0xFFFF << 48
+
+
+def test_the_sanitizer_on_addresses_with_the_top_bit_set(xpu, monkeypatch, tmp_path):
+    def ignoring_the_top(module, *arguments, sanitize=instrument.sanitize, **keywords):
+        """The checks see the high addresses, and the accesses go to the real ones."""
+        checks = sanitize(module, *arguments, **keywords)
+        for access in list(module.kernel.ops(ops.LOAD, ops.STORE)):
+            b, pointer = Builder.before(access), access.operands[0]
+            low = b.and_(b.cast(pointer, U64), (1 << 48) - 1)
+            access.set_operand(0, b.value(ops.CAST, [low], pointer.type))
+        return checks
+
+    @tw.jit(do_not_specialize=["step"])
+    def spread(out, step):
+        tl.store(out + tl.program_id(0) * step + tl.arange(0, 32), 1.0)
+
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(instrument, "sanitize", ignoring_the_top)
+    monkeypatch.setattr(device.SyclDevice, "memory_kind", lambda *_: 1)
+    out = xpu.tensor([0.0] * 70)
+    spread[(2,)](High(out), 32, sanitize=True)
+    assert out.tolist() == [1] * 64 + [0] * 6
+    with pytest.raises(KernelError, match="reaches index 70 of `out`, which has size 70"):
+        spread[(2,)](High(out), 40, sanitize=True)
+    spread[(2,)](bare(High(out).data_ptr(), device=out.device), 38, sanitize=True)
+    assert out[69] == 1
 
 
 def tuned(**settings):

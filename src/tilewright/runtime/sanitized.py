@@ -15,6 +15,7 @@ from tilewright.compiler.compilation import Compilation, location_from
 from tilewright.compiler.locks import compiler_lock
 from tilewright.debug.sanitizer import table
 from tilewright.errors import KernelError, LaunchError
+from tilewright.ir.types import I64, wrap_integer
 from tilewright.language.lazy import cached_property
 from tilewright.runtime.arrays import HOST, Array, read_numpy
 from tilewright.runtime.drivers import Driver, Program
@@ -154,7 +155,7 @@ class SanitizedProgram:
             pitch, width = (bytes // size for bytes in _rows(array))
             target += f" but is a view that holds only {width} of every {pitch}"
         elif actual != address:
-            wrapped = (actual - array.address) // size
+            wrapped = (actual - _signed(array.address)) // size
             hint = "compute the offset in 64 bits, as in `tl.program_id(0).to(tl.int64) * stride`"
             return KernelError(f"32-bit overflow: {access} means {target}, but wraps to {wrapped}", location, hint)
         return KernelError(f"out of bounds: {access} reaches {target}", location, "check the mask and the strides")
@@ -189,7 +190,7 @@ def _race_hint(kinds: set[str], is_guarded: bool, tag: int) -> str:
 def _describe(array: Array, name: str, address: int, size: int) -> str:
     """Counts in elements of `size` bytes, which differs from the array's own after a cast of the pointer."""
     span = _reach(array)
-    index, first = ((at - array.address) // size for at in (address, span.start))
+    index, first = ((at - _signed(array.address)) // size for at in (address, span.start))
     return f"index {index} of `{name}`, which has size {len(span) // size}" + (f" from index {first}" if first else "")
 
 
@@ -208,4 +209,12 @@ def _rows(array: Array | None) -> tuple[int, int]:
 def _reach(array: Array) -> range:
     """A view reaches only its own elements. An object that tells no more than its address may reach anything."""
     span = extent if (extent := array.extent()).start else array.storage()
-    return range(span.start, min(span.stop, _ANYWHERE.stop))
+    if not span.start and _signed(array.address) < 0:
+        return range(-_ANYWHERE.stop, 0)
+    start = _signed(span.start)
+    return range(start, min(start + (span.stop - span.start), _ANYWHERE.stop))
+
+
+def _signed(address: int) -> int:
+    """As the checks see it, in an i64. The addresses of Intel's GPUs have the top bit set."""
+    return wrap_integer(address, I64)
