@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tilewright.ir.graph import Function, Operation
 from tilewright.ir.types import BF16, F16
 from tilewright.passes.runner import Runner
+from tilewright.passes.share_divisions import share_divisions
 from tilewright.passes.table import Pass, Pipeline
 from tilewright.passes.vectorizer import vectorize
 from tilewright.targets.gpu.atomics import expand_atomics
@@ -36,6 +37,7 @@ def _expand_atomics(function: Function, architecture: Architecture) -> None:
 
 LANES = Pipeline(
     [
+        Pass("share_divisions", share_divisions),
         Pass("vectorize", vectorize, arguments=lambda build: (NvidiaCosts(), build.runner)),
         Pass(
             "keep_pairs",
@@ -47,6 +49,7 @@ LANES = Pipeline(
         Pass("outline_math", outline_math, required=True, on_module=True),
     ],
     ordering=[
+        ("share_divisions", "vectorize", "it looks at scalars"),
         ("vectorize", "keep_pairs", "it makes the pairs"),
         ("keep_pairs", "lower_narrow_floats", "it looks for arithmetic on halves"),
         ("expand_atomics", "lower_narrow_floats", "the compare-and-swap loops do narrow arithmetic"),
