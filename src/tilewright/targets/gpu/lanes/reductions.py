@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -24,6 +25,8 @@ from tilewright.targets.gpu.linear_layout import Layout
 from tilewright.targets.gpu.shared_memory.exchanges import EXCHANGE, LEVELS, Exchange, ScanLevel
 
 Rows = dict[int, Row]  # a row is one element of each operand
+
+_CHEAP_COMBINER = 2  # operations for each operand, its return among them
 
 
 class _Combining:
@@ -133,9 +136,36 @@ class _Prefix(NamedTuple):
 
 class _Scanning(_Combining):
     def run(self) -> None:
-        rows = self.operands()
-        prefixes = self._prefixes(rows, self.op.attrs[LEVELS])
-        self.define({index: self._then(prefixes[index], row) for index, row in rows.items()})
+        """Only the first element of each run in registers takes what other threads have; the rest follow from it."""
+        rows, levels = self.operands(), self.op.attrs[LEVELS]
+        bits: tuple[int, ...] = ()
+        if levels and levels[0].kind == "registers":
+            bits, levels = levels[0].bits, levels[1:]
+        offsets, totals = self._in_order(bits), self._sums(rows, bits)
+        heads = self._scanned({first: rows[first | offsets[0]] for first in totals}, totals, levels)
+        results: Rows = {}
+        for first, head in heads.items():
+            run = itertools.accumulate((rows[first | offset] for offset in offsets[1:]), self.combine, initial=head)
+            results.update(zip((first | offset for offset in offsets), run, strict=True))
+        self.define(results)
+
+    def _scanned(self, heads: Rows, totals: Rows, levels: Sequence[ScanLevel]) -> Rows:
+        """A level's prefix goes into the head as soon as it is known, so it holds no register during the next level."""
+        is_cheap = sum(1 for _ in self.op.attrs["combine"].ops()) <= _CHEAP_COMBINER * len(self.op.operands)
+        while levels and levels[0].kind != "registers":
+            _, bits, plan = levels[0]
+            if plan and bits[0] in plan.reader.registers and is_cheap:
+                heads, totals = self._after_warps(heads, totals, bits, plan)
+            else:
+                inner, totals = self._across_threads(totals, levels)
+                heads = {index: self._then(inner[index], head) for index, head in heads.items()}
+            levels = levels[1:]
+        outer = self._prefixes(totals, levels)
+        return {index: self._then(outer[index], head) for index, head in heads.items()}
+
+    def _sums(self, totals: Rows, bits: tuple[int, ...]) -> Rows:
+        offsets, firsts = self._in_order(bits), [index for index in totals if not index & sum(bits)]
+        return {i: functools.reduce(self.combine, (totals[i | offset] for offset in offsets)) for i in firsts}
 
     def _select(self, condition: Value, chosen: Row, other: Row) -> Row:
         return tuple(self.x.b.select(condition, a, b) for a, b in zip(chosen, other, strict=True))
@@ -161,27 +191,27 @@ class _Scanning(_Combining):
         """Each of the totals stands for a block that spans the levels below these."""
         if not levels:
             return dict.fromkeys(totals)
-        (kind, bits, plan), *higher = levels
-        if kind == "registers":
-            return self._across_registers(totals, bits, higher)
-        if plan and bits[0] in plan.reader.registers:
-            inner, sums = self._across_warps(totals, bits, plan)
-        elif plan:
-            inner, sums = self._across_lanes(self.exchanged(totals, plan), bits, plan.reader, bool(higher))
-        else:
-            inner, sums = self._across_lanes(totals, bits, self.layout, bool(higher))
-        outer = self._prefixes(sums, higher)
+        if levels[0].kind == "registers":
+            return self._across_registers(totals, levels[0].bits, levels[1:])
+        inner, sums = self._across_threads(totals, levels)
+        outer = self._prefixes(sums, levels[1:])
         return {index: self._joined(outer[index], inner[index]) for index in totals}
+
+    def _across_threads(self, totals: Rows, levels: Sequence[ScanLevel]) -> tuple[dict[int, _Prefix], Rows]:
+        """The prefixes within the first of the levels, and the sums that the others need."""
+        (_, bits, plan), *higher = levels
+        if plan and bits[0] in plan.reader.registers:
+            return self._across_warps(totals, bits, plan)
+        if plan:
+            return self._across_lanes(self.exchanged(totals, plan), bits, plan.reader, bool(higher))
+        return self._across_lanes(totals, bits, self.layout, bool(higher))
 
     def _across_registers(
         self, totals: Rows, bits: tuple[int, ...], higher: Sequence[ScanLevel]
     ) -> dict[int, _Prefix | None]:
-        offsets = self._in_order(bits)
-        firsts = [index for index in totals if not index & sum(bits)]
-        sums = {i: functools.reduce(self.combine, (totals[i | offset] for offset in offsets)) for i in firsts}
         prefixes: dict[int, _Prefix | None] = {}
-        for first, prefix in self._prefixes(sums, higher).items():
-            for offset in offsets:
+        for first, prefix in self._prefixes(self._sums(totals, bits), higher).items():
+            for offset in self._in_order(bits):
                 prefixes[first | offset] = prefix
                 prefix = _Prefix(self._then(prefix, totals[first | offset]), Constant(I1, 1))
         return prefixes
@@ -232,6 +262,18 @@ class _Scanning(_Combining):
                 running = self.combine(running, everyone[index | offset])
             prefixes[index], sums[index] = _Prefix(before, is_after[0]), running
         return prefixes, sums
+
+    def _after_warps(self, heads: Rows, totals: Rows, bits: tuple[int, ...], plan: Exchange) -> tuple[Rows, Rows]:
+        """The heads, with each earlier warp's total put before them, and the sums. This combines up to twice as often
+        as `_across_warps`, but keeps no prefix."""
+        rank, everyone = self._rank(bits, self.layout), self.exchanged(totals, plan)
+        *earlier, last = self._in_order(bits)
+        sums = {index: everyone[index | last] for index in heads}
+        for place, offset in reversed(list(enumerate(earlier))):
+            is_after = self.x.b.gt(rank, place)
+            heads = {i: self._then(_Prefix(everyone[i | offset], is_after), head) for i, head in heads.items()}
+            sums = {i: self.combine(everyone[i | offset], total) for i, total in sums.items()}
+        return heads, sums
 
 
 HANDLERS: dict[OpKind, Handler] = {ops.REDUCE: _reduce, ops.SCAN: lambda x, op: _Scanning(x, op).run()}
