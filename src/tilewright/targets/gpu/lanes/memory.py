@@ -5,13 +5,15 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 
-from tilewright.analysis.index.alignment import Need, Needs
-from tilewright.analysis.index_bits import span
+from tilewright.analysis.index.alignment import NOTHING, Need, Needs
+from tilewright.analysis.index_bits import log2, span
 from tilewright.ir import ops
 from tilewright.ir.graph import Operation
 from tilewright.ir.kinds import OpKind, own_attrs
-from tilewright.ir.types import I1, I64
+from tilewright.ir.match import made_by
+from tilewright.ir.types import I1, I32, I64
 from tilewright.ir.values import Constant, Value, literal
+from tilewright.passes.share_addresses import MARGIN
 from tilewright.targets.gpu import ops as gpu
 from tilewright.targets.gpu.lanes.expansion import Element, Expansion, Handler
 from tilewright.targets.gpu.lanes.packing import carrier, pack, unpack
@@ -32,13 +34,33 @@ def _for_each_vector(x: Expansion, op: Operation, vector: tuple[int, ...], move:
     if x.accesses[op].writes or EXCHANGE in op.attrs:
         masks = [x.b.and_(each, x.is_owner(layout)) for each in masks]
     read: dict[int, Element] = {}
-    access = x.accesses[op]
+    access = x.accesses[op]._replace(sure=x.accesses[op].sure | _unwrapped_bits(x, pointer, layout))
     anchors = x.scalars(pointer, layout.threads, [first & ~access.sure for first in firsts])
     for first, anchor, is_live in zip(firsts, anchors, masks, strict=True):
         address = x.b.addptr(anchor, Constant(I64, access.distance(first)))
         indices = [first ^ offset for offset in within]
         read.update(zip(indices, move(indices, address, is_live), strict=False))
     return read
+
+
+def _unwrapped_bits(x: Expansion, pointer: Value, layout: Layout) -> int:
+    """The registers' bits that move a 32-bit offset into a parameter's array by a constant, ORed together.
+
+    They move the address by as much unless the offset wraps, which within `MARGIN` of an element that is accessed it
+    does not. So one address serves them all, as in `share_addresses`.
+    """
+    op = made_by(pointer, ops.ADDPTR)
+    if not op or op.operands[1].type.element is not I32 or x.context.runner.options.wide_indices:
+        return 0
+    base = made_by(op.operands[0], ops.SPLAT)
+    if not base or base.operands[0] not in x.function.parameters:
+        return 0
+    bits, found, reach = x.layouts.alignment[op.operands[1]].bits, 0, 0
+    for bit in layout.registers:
+        step, _, needs = bits[log2(bit)]
+        if step is not None and needs == NOTHING and reach + abs(step) < MARGIN:
+            found, reach = found | bit, reach + abs(step)
+    return found
 
 
 def _access(x: Expansion, op: Operation, move: _Mover) -> dict[int, Element]:
@@ -155,17 +177,16 @@ def copy_slowly(
                 else:
                     b.store(place, b.load(address, is_live), x.is_owner(layout))
 
-    def one_iteration(thread: Value) -> list[Value]:
-        move(thread, (*layout.threads, *layout.registers), [0])
-        return [b.add(thread, count)]
+    def one_iteration(above: Value) -> list[Value]:
+        move(b.or_(b.and_(x.thread, count - 1), above), (*layout.threads, *layout.registers), [0])
+        return [b.add(above, count)]
 
     count = 1 << len(layout.threads)
     if any(derived.is_held(tile) or derived.has_leaves(tile) for tile in (pointer, mask)):
         move(x.thread, layout.threads, layout.indices)
     else:
-        b.loop_while(
-            [b.and_(x.thread, count - 1)], lambda thread: b.lt(thread, count << len(layout.registers)), one_iteration
-        )
+        # Every thread has the same counter. A loop that might split a warp would slow the loop around it.
+        b.loop_while([Constant(I32, 0)], lambda above: b.lt(above, count << len(layout.registers)), one_iteration)
 
 
 HANDLERS: dict[OpKind, Handler] = {
