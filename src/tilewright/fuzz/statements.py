@@ -8,6 +8,7 @@ from typing import Any
 from tilewright.compiler.pipeline import optional_passes
 from tilewright.fuzz.addresses import along, window
 from tilewright.fuzz.atomics import indexed_rows, private_atomics, shared_atomic, tickets
+from tilewright.fuzz.divisions import divided_run, wrapped_product
 from tilewright.fuzz.effects import (
     publish,
     store,
@@ -47,6 +48,8 @@ def generate(seed: int, sanitize: bool = False) -> Case:
         flat_windows(state)
     if state.chance(0.04):
         pooled_window(state)
+    if state.chance(0.08):
+        state.pick(divided_run, divided_run, wrapped_product)(state)
     return _case(state, sanitize)
 
 
@@ -251,7 +254,7 @@ IDIOMS: dict[str, _Form] = {
     form.__name__: form
     for form in (
         flat_windows, flat_copy, quantized_product, shallow_steps, convolution, paged_product, extreme_dot,
-        indexed_rows, shared_atomic, private_atomics, pooled_window,
+        indexed_rows, shared_atomic, private_atomics, pooled_window, divided_run, wrapped_product,
     )
 }  # fmt: skip
 _OPENINGS: dict[_Form, float] = {
