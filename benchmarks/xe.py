@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from tilewright.compat import install_as_triton
 from tilewright.compiler.compilation import Compilation
+from tilewright.errors import OutOfResources
 from tilewright.options import Options
 from tilewright.targets.intel.architectures import ARCHITECTURES
 from tilewright.targets.intel.ocloc import Ocloc, disassemble
@@ -114,7 +115,11 @@ def main():
     for device in arguments.device:
         print(f"{device:25}{heading}" + (f"  |{heading}    ratio" if arguments.beside else ""))
         for name in arguments.names or CASES:
-            cells, cost, assembly = measure(*build(CASES[name], device), device)
+            try:
+                cells, cost, assembly = measure(*build(CASES[name], device), device)
+            except OutOfResources as error:
+                print(f"{name:25}    {error.message}")
+                continue
             line = f"{name:25}{row(cells)}"
             if arguments.keep:
                 arguments.keep.mkdir(parents=True, exist_ok=True)
