@@ -13,7 +13,7 @@ from tilewright.runtime.intel.generations import architecture_for
 from tilewright.runtime.xpu import level_zero, sycl
 from tilewright.runtime.xpu.pytorch import Streams
 from tilewright.targets.base import Build
-from tilewright.targets.intel.architectures import Architecture
+from tilewright.targets.intel.architectures import CPU, Architecture
 
 
 class SyclDevice:
@@ -38,7 +38,7 @@ class SyclDevice:
 
     def _architecture(self) -> Architecture:
         """The generation says what the compiler takes, and the device may have less: not every pvc has DPAS."""
-        known = Architecture("sycl")
+        known = CPU
         if self.gpu:
             has = self.gpu.properties
             known = architecture_for(has.ip_version)
@@ -50,7 +50,7 @@ class SyclDevice:
             )
         return dataclasses.replace(
             known,
-            sub_group_sizes=tuple(size for size in sycl.sub_group_sizes(self.handle) if 8 <= size <= 32),
+            sub_group_sizes=tuple(size for size in sycl.sub_group_sizes(self.handle) if size in known.sub_group_sizes),
             shared_limit=self.ask("LocalMemSize"),
             max_threads=min(self.ask("MaxWorkGroupSize"), known.max_threads),
             max_sub_groups=min(self.ask("MaxNumSubGroups"), known.max_sub_groups),

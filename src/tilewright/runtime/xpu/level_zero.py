@@ -17,9 +17,6 @@ from tilewright.errors import CompilationError, KernelError, LaunchError, Tilewr
 from tilewright.runtime.xpu import sycl
 from tilewright.runtime.xpu.pytorch import FAULT_HINT
 
-# Without it, dg2 and mtl address an argument by a 32-bit offset, which wraps in a tensor of over 4 GiB.
-_LARGE_BUFFERS = "-ze-opt-greater-than-4GB-buffer-required"
-
 _CONTEXT_HANDLE = "_ZNK4sycl3_V17context9getNativeEv"
 _KERNEL_HANDLE = "_ZNK4sycl3_V16kernel9getNativeEv"
 _MAKE_BUNDLE = "_ZN4sycl3_V16detail18make_kernel_bundleEmRKNS0_7contextEbNS0_12bundle_stateENS0_7backendE"
@@ -103,7 +100,7 @@ class Gpu:
         return vars(self) | {"_handles": None}
 
     def finalize(self, spirv: bytes, options: str) -> bytes:
-        module, size = self._module(_SPIRV, spirv, f"{options} {_LARGE_BUFFERS}".strip()), c_size_t()
+        module, size = self._module(_SPIRV, spirv, options), c_size_t()
         try:
             _call("zeModuleGetNativeBinary", module, byref(size), None)
             binary = ctypes.create_string_buffer(size.value)

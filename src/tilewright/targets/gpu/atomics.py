@@ -17,7 +17,7 @@ from tilewright.ir import ops
 from tilewright.ir.builder import Builder
 from tilewright.ir.graph import Function, Operation
 from tilewright.ir.kinds import KINDS
-from tilewright.ir.types import I1, U32, U64, Type, integer_type
+from tilewright.ir.types import I1, U8, U32, U64, Type, integer_type
 from tilewright.ir.values import Constant, Value
 
 
@@ -64,7 +64,7 @@ def _by_loop(b: Builder, op: Operation, least_swap_bits: int) -> Value:
     if bits.bits >= least_swap_bits:
         return b.value(ops.BITCAST, [_swap_until_unchanged(b, op, b.pointing_at(pointer, bits), updated)], type)
     byte = b.and_(b.cast(b.cast(pointer, U64), U32), 3)
-    word = b.pointing_at(b.addptr(pointer, b.sub(0, b.bitcast(byte, integer_type(32)))), U32)
+    word = b.pointing_at(b.addptr(b.pointing_at(pointer, U8), b.sub(0, b.bitcast(byte, integer_type(32)))), U32)
     shift = b.mul(byte, 8)
 
     def updated_word(old: Value) -> Value:

@@ -47,8 +47,10 @@ def on_kernel(name: str, function: Callable[[Function, GpuContext], object], req
 def with_rows(
     table: Pipeline, after: Mapping[str, Sequence[Pass]], ordering: Sequence[tuple[str, str, str]]
 ) -> Pipeline:
-    """A vendor's table: this one, with more rows after some of its own, and more rules."""
-    return Pipeline([each for row in table for each in (row, *after.get(row.name, ()))], [*table.ordering, *ordering])
+    """A vendor's table: this one, with more rows after some of its own, and more rules. One of its own is moved."""
+    moved = {row.name for rows in after.values() for row in rows}
+    rows = [each for row in table if row.name not in moved for each in (row, *after.get(row.name, ()))]
+    return Pipeline(rows, [*table.ordering, *ordering])
 
 
 def _place_barriers(kernel: Function, context: GpuContext) -> None:

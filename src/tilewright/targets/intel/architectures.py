@@ -15,6 +15,7 @@ class Architecture:
     """Sizes are in bytes."""
 
     name: str
+    is_intel_gpu: bool = True  # whether its compiler takes the options of Intel's GPUs
     sub_group_sizes: tuple[int, ...] = (16, 32)
     shared_limit: int = 64 << 10  # of local memory, for one work-group
     max_threads: int = 1024  # work-items in a work-group
@@ -28,6 +29,8 @@ class Architecture:
     has_block_io: bool = False  # SPV_INTEL_2d_block_io
 
 
+# A CPU's sub-group has a few vector registers, so it gets few elements. Its compiler's time grows steeply with those.
+CPU = Architecture("opencl-cpu", sub_group_sizes=(16,), register_bytes=4, is_intel_gpu=False)
 _XE2 = Architecture(
     "bmg",
     shared_limit=128 << 10,

@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from tilewright.targets.intel.target import Finalizer
 
 _EXACT_DIVISION = "-cl-fp32-correctly-rounded-divide-sqrt"
+# Otherwise some devices address an argument by 32-bit offsets from it, and read zeros before it or past 4 GiB.
+_WHOLE_ADDRESSES = "-cl-intel-greater-than-4GB-buffer-required"
 
 
 def build(
@@ -68,9 +70,9 @@ def _build_once(
         return Build(b"", {"shared": error.needed})
     runner.run(module, LANES, architecture)
     runner.stage("lanes", lambda: print_module(module))
-    options = [LARGE_REGISTERS_OPTION] * (group.registers == LARGE_REGISTERS and not stand_ins) + [
-        _EXACT_DIVISION
-    ] * _is_exact(kernel)
+    options = [_EXACT_DIVISION] * _is_exact(kernel)
+    if architecture.is_intel_gpu and not stand_ins:
+        options += [_WHOLE_ADDRESSES, *[LARGE_REGISTERS_OPTION] * (group.registers == LARGE_REGISTERS)]
     kernel.name, shared = entry_name(kernel.name), kernel.attrs.get("shared_bytes", 0)
     take_scalars_as_bits(kernel)
     text = emit_llvm(module, SpirvDialect(group, shared), runner.options.enable_fp_fusion, has_lines=False)

@@ -7,6 +7,7 @@ from tilewright.ir.graph import Function, Operation
 from tilewright.ir.types import BF16, F16, F32
 from tilewright.passes.dead_code import dead_code
 from tilewright.passes.inline_ptx import translate_inline_ptx
+from tilewright.passes.low_pressure import LOW_PRESSURE
 from tilewright.passes.table import Pass, Pipeline
 from tilewright.passes.vectorizer import vectorize
 from tilewright.targets.gpu.atomics import expand_atomics
@@ -19,6 +20,7 @@ from tilewright.targets.intel.emitter import IntelEmitter
 from tilewright.targets.intel.fences import fence_global_memory
 from tilewright.targets.intel.log_reports import log_reports
 from tilewright.targets.intel.reload_operands import reload_operands
+from tilewright.targets.intel.sink_narrowing import sink_narrowing
 from tilewright.targets.intel.spirv.capabilities import refuse_unsupported
 from tilewright.targets.intel.vector_costs import IntelCosts
 from tilewright.targets.numerics.narrow import Native, expand_narrow_floats
@@ -57,10 +59,14 @@ TILES = Pipeline(
     ],
 )
 
+_LOW_PRESSURE = [row for row in GPU if row.name in {each.name for each in LOW_PRESSURE}]
 INTEL = with_rows(
     GPU,
     {
-        "legalize_dots": [on_kernel("use_blocks", use_blocks, required=False)._replace(when=_has_blocks)],
+        "legalize_dots": [
+            on_kernel("use_blocks", use_blocks, required=False)._replace(when=_has_blocks),
+            *_LOW_PRESSURE,
+        ],
         "hoist_loads": [Pass("reload_operands", reload_operands), Pass("sink_block_loads", sink_block_loads)],
         "assign_layouts": [
             Pass("fit_blocks", fit_blocks, required=True),
@@ -69,6 +75,7 @@ INTEL = with_rows(
     },
     [
         ("legalize_dots", "use_blocks", "it serves the dots that have an instruction, in their final types"),
+        ("use_blocks", "recompute_indices", "a wrap is proved harmless by its indices being those of a store's mask"),
         ("use_blocks", "share_addresses", "a window is found from the pointers as they were written"),
         ("reload_operands", "sink_block_loads", "each copy goes to its own dot"),
         ("hoist_loads", "sink_block_loads", "what moves up past a block load would come between it and its dot"),
@@ -88,11 +95,13 @@ LANES = Pipeline(
             arguments=lambda architecture: (IntelCosts(),),
             when=lambda architecture: architecture.dpas_width > 0,
         ),
+        Pass("sink_narrowing", sink_narrowing, when=lambda architecture: architecture.dpas_width > 0),
         Pass("expand_atomics", _expand_atomics, required=True, arguments=lambda architecture: (architecture,)),
         Pass("expand_narrow_floats", expand_narrow_floats, required=True, arguments=_native),
         Pass("dead_code", dead_code),
     ],
     ordering=[
+        ("sink_narrowing", "expand_narrow_floats", "it looks for casts"),
         ("vectorize", "dead_code", "it leaves lanes that nothing reads"),
         ("expand_atomics", "expand_narrow_floats", "the compare-and-swap loops do narrow arithmetic"),
         ("expand_narrow_floats", "dead_code", "LLVM's time goes with the text, and it removes nothing itself"),

@@ -11,8 +11,9 @@ from typing import Any
 
 from tilewright.compiler.locks import compiler_lock
 from tilewright.errors import LaunchError
+from tilewright.runtime.intel.generations import architecture_for
 from tilewright.runtime.intel.opencl.api import INSTALL, binding, device_info, platforms, translating_errors
-from tilewright.targets.intel.architectures import ARCHITECTURES, Architecture
+from tilewright.targets.intel.architectures import CPU, Architecture
 
 VARIABLE = "TILEWRIGHT_OPENCL_DEVICE"
 _SPIRV = (1, 4)
@@ -20,14 +21,6 @@ _SUB_GROUP_SIZES, _IP_VERSION = 0x4108, 0x4250  # CL_DEVICE_SUB_GROUP_SIZES_INTE
 _ATOMIC_CAPABILITIES = {32: 0x4231, 64: 0x4232}  # of cl_ext_float_atomics, by the float's bits
 _GLOBAL_ATOMIC_ADD = 2
 # By the first two parts of a GPU's IP version.
-_NAMES = {
-    **dict.fromkeys([(12, 55), (12, 56), (12, 57)], "dg2"),
-    **dict.fromkeys([(12, 60), (12, 61)], "pvc"),
-    **dict.fromkeys([(12, 70), (12, 71)], "mtl"),
-    **dict.fromkeys([(20, 1), (20, 2)], "bmg"),
-    (20, 4): "lnl",
-}
-_XE2 = 20
 
 
 @functools.cache
@@ -87,7 +80,7 @@ def _matches(number: int, device: Any, wanted: str) -> bool:
 def architecture_of(device: Any) -> Architecture:
     """No query tells of the register file, so that goes by the generation."""
     family, extensions = _family(device), device.extensions.split()
-    sizes = tuple(size for size in device_info(device, _SUB_GROUP_SIZES, c_size_t) if 8 <= size <= 32)
+    sizes = tuple(size for size in device_info(device, _SUB_GROUP_SIZES, c_size_t) if size in family.sub_group_sizes)
     atomics = {bits: sum(device_info(device, query, c_uint64)) for bits, query in _ATOMIC_CAPABILITIES.items()}
     # Arrow Lake H has the extension in OpenCL C only. Given it in SPIR-V, the driver ends the process.
     has_dpas = family.dpas_width and "cl_intel_subgroup_matrix_multiply_accumulate" in extensions
@@ -96,7 +89,7 @@ def architecture_of(device: Any) -> Architecture:
         sub_group_sizes=sizes,
         shared_limit=device.local_mem_size,
         max_threads=device.max_work_group_size,
-        max_sub_groups=device.max_num_sub_groups,
+        max_sub_groups=min(device.max_num_sub_groups, family.max_sub_groups),
         has_fp64="cl_khr_fp64" in extensions,
         has_bf16_conversion="cl_intel_bfloat16_conversions" in extensions,
         atomic_sum_bits=tuple(bits for bits, flags in atomics.items() if flags & _GLOBAL_ATOMIC_ADD),
@@ -107,11 +100,6 @@ def architecture_of(device: Any) -> Architecture:
 
 def _family(device: Any) -> Architecture:
     versions = device_info(device, _IP_VERSION, c_uint32) if kind_of(device) == "gpu" else []
-    if not versions:
-        return Architecture(f"opencl-{kind_of(device)}")
-    generation, release = versions[0] >> 22, versions[0] >> 14 & 0xFF
-    if name := _NAMES.get((generation, release)):
-        return ARCHITECTURES[name]
-    like = ARCHITECTURES["bmg" if generation >= _XE2 else "mtl"]
-    is_recent = (generation, release) >= min(_NAMES)
-    return dataclasses.replace(like, name=f"xe-{generation}.{release}", has_large_registers=is_recent)
+    if versions:
+        return architecture_for(versions[0])
+    return CPU if kind_of(device) == "cpu" else Architecture(f"opencl-{kind_of(device)}", is_intel_gpu=False)

@@ -177,11 +177,23 @@ class _Propagation:
             layout = next(fitting, None) or access.best_layout(
                 thread_bits, self._longest_vector(op), self._read_together.get(self._find(op), ())
             )
+            if access.writes and (source := neighbours[0]):
+                layout = self._exchangeable(access, layout, source)
         op.attrs[LAYOUT] = layout
         self._anchor(op, layout)
         for operand in op.operands:
             self._suggest(operand, layout)
         self._spread()
+
+    def _exchangeable(self, access: GlobalAccess, layout: Layout, source: Layout) -> Layout:
+        """A conversion goes in chunks only by the registers that both layouts have. Keeping the warps leaves more."""
+        shared = len(set(layout.registers) & set(source.registers))
+        if layout.size * access.element_bytes >> max(shared - 2, 0) <= self._machine.shared_limit // 2:
+            return layout
+        lane_bits, vector = self._machine.lane_bits, access.vector(layout)
+        warps = source.threads[lane_bits:]
+        lanes = [bit for bit in access.order if bit not in (*vector, *warps)][:lane_bits]
+        return Layout.of(layout.size, (*lanes, *[0] * (lane_bits - len(lanes)), *warps), vector)
 
     def _longest_vector(self, op: Operation) -> int:
         """A longer one would make the group's accesses to wider types skip parts of sectors."""

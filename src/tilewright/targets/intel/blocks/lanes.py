@@ -19,6 +19,7 @@ from tilewright.targets.intel.blocks.ops import BLOCK_LOAD, BLOCK_STORE, PREFETC
 from tilewright.targets.intel.builtins import builtin
 
 _LONGEST_VECTOR = 8  # as DPAS's operands are
+_BLOCK_BYTES = 32  # in each row of a prefetch's block
 
 
 class _Mover:
@@ -113,18 +114,18 @@ def _store(x: Expansion, op: Operation) -> None:
 
 def _prefetch(x: Expansion, op: Operation) -> None:
     """Its blocks are lower than they could be, if every sub-group then gets one."""
-    rows, width = op.attrs["rows"], min(op.attrs["bytes"], ROW_BYTES)
+    rows, width, unit = op.attrs["rows"], min(op.attrs["bytes"], ROW_BYTES), op.attrs["unit"]
     count, across = x.context.thread_bits - LANE_BITS, all_bits(op.attrs["bytes"] // width)
     height = max(min(rows << len(across) >> count, rows, MOST_ROWS), 1)
     down = all_bits(rows // height)
     moves = (
-        [bit * width // WORD for bit in across] + [0] * len(down),
+        [bit * width // unit for bit in across] + [0] * len(down),
         [0] * len(across) + [bit * height for bit in down],
     )
     blocks = all_bits(1 << len(across) + len(down))
-    mover = _Mover(x, op, WORD, moves, blocks[:count])
+    mover = _Mover(x, op, unit, moves, blocks[:count])
     for index in span(blocks[count:]):
-        mover.move("Prefetch", (WORD, width // WORD, height, 1), index, (), ())
+        mover.move("Prefetch", (unit, _BLOCK_BYTES // unit, height, width // _BLOCK_BYTES), index, (), ())
 
 
 HANDLERS: dict[OpKind, Handler] = {BLOCK_LOAD: _load, BLOCK_STORE: _store, PREFETCH: _prefetch}

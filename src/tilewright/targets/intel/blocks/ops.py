@@ -45,5 +45,6 @@ def _has_place(op: Operation) -> str | None:
 # With `is_right`, the tile is a dot's right operand, which wants neighbours along k in one word.
 BLOCK_LOAD = WindowOp("intel.block_load", _COUNT, 1, _has_place, Effect.READ, ("inner", "is_right"))
 BLOCK_STORE = WindowOp("intel.block_store", _COUNT + 1, 0, _has_place, Effect.WRITE, ("inner",))  # the tile comes last
-# The sub-groups share out a window of so many rows and bytes, and bring it into the cache.
-PREFETCH = OpKind("intel.prefetch", _COUNT, 0, _has_place, Effect.ORDER, ("rows", "bytes"))
+# The sub-groups share out a window of so many rows and bytes, and bring it into the cache. If its elements' bytes,
+# the `unit`, are those of the load, the two share the arithmetic on x.
+PREFETCH = OpKind("intel.prefetch", _COUNT, 0, _has_place, Effect.ORDER, ("rows", "bytes", "unit"))

@@ -162,21 +162,23 @@ def _version(loop: Loop, plans: list[_Plan], ahead: int) -> None:
     top = Builder(body, body.first, b.location)
     counter = top.cast(header.terminator.operands[0], I32)
     for plan in plans:
-        for early in range(ahead):
-            _prefetch(Builder.before(fast.terminator), plan, Constant(I32, early))
+        b, place = Builder.before(fast.terminator), plan.place
+        for _ in range(ahead):
+            _prefetch(b, plan, place)
+            place = place._replace(x=b.add(place.x, place.x_step), y=b.add(place.y, place.y_step))
         if ahead > 0:
-            _prefetch(top, plan, top.add(counter, ahead))
+            _prefetch(top, plan, place._replace(iteration=counter))
     for plan in plans:
         b = Builder.before(plan.access)
-        place = _masked(b, plan)._replace(iteration=b.cast(header.terminator.operands[0], I32))
+        place = _masked(b, plan)._replace(iteration=counter)
         plan.access.replace_with(_block_load(b, plan, place))
 
 
-def _prefetch(b: Builder, plan: _Plan, iteration: Value) -> None:
+def _prefetch(b: Builder, plan: _Plan, place: Place) -> None:
     tile = plan.access.result.type
     rows, size = tile.size // tile.shape[plan.inner], tile.shape[plan.inner] * tile.element_bytes
-    if size >= 8 * WORD and not all(literal(step) == 0 for step in (plan.place.x_step, plan.place.y_step)):
-        b.op(PREFETCH, plan.place._replace(iteration=iteration), rows=rows, bytes=size)
+    if size >= 8 * WORD and not all(literal(step) == 0 for step in (place.x_step, place.y_step)):
+        b.op(PREFETCH, place, rows=rows, bytes=size, unit=tile.element_bytes)
 
 
 def _masked(b: Builder, plan: _Plan) -> Place:
