@@ -123,6 +123,8 @@ PRINT_ELEMENT = OpKind("gpu.print_element", None, 0, rules.anything, Effect.ORDE
 
 # On a load or store that a vendor's pass will hand to a unit of its own: that pass's plan. It is not pipelined.
 OFFLOAD = annotation("gpu.offload", lambda op, _: None if op.kind in (ops.LOAD, ops.STORE) else "cannot be offloaded")
+# On a dot that seldom runs, whose code should be short and hold few registers.
+IS_RARE = annotation("gpu.is_rare", lambda op, _: None if op.kind is ops.DOT else "is no dot")
 
 
 def is_zero_bits(value: object) -> bool:

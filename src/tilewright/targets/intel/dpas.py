@@ -67,14 +67,14 @@ def multiply(
 
 
 def _vector(b: Builder, scalars: Sequence[Value], element: Type) -> Value:
-    """The vector that they came from, if they are all of it and in order, as those of a block load are."""
+    """From the one or two vectors that they came from, as after a load, if they did. LLVM's time goes with the text."""
     plain = list(map(_same_bits, scalars))
-    first, *_ = sources = [made_by(each, ops.EXTRACT) for each in plain]
-    whole = first.operands[0] if first else None
-    if whole and (whole.type.size, whole.type.bits) == (len(scalars), element.bits):
-        places = [literal(each.operands[1]) if each and each.operands[0] is whole else None for each in sources]
-        if places == list(range(len(scalars))):
-            return b.bitcast(whole, element)
+    extracts = [op for each in plain if (op := made_by(each, ops.EXTRACT)) and each.type.bits == element.bits]
+    wholes = list(dict.fromkeys(op.operands[0] for op in extracts))
+    if len(extracts) == len(scalars) and len(wholes) <= 2 and wholes[0].type is wholes[-1].type:
+        size = wholes[0].type.size
+        lanes = [literal(op.operands[1]) + size * wholes.index(op.operands[0]) for op in extracts]
+        return b.bitcast(wholes[0] if lanes == list(range(size)) else b.shuffle(wholes[0], wholes[-1], lanes), element)
     return b.bitcast(b.vector(plain if all(each.type is element for each in plain) else scalars), element)
 
 

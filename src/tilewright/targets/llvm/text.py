@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import struct
 
@@ -9,6 +10,7 @@ from tilewright.ir.numbers import FLOAT_FORMATS
 from tilewright.ir.types import BF16, F16, Type
 
 
+@functools.lru_cache(maxsize=256)
 def quoted(text: str) -> str:
     """A string literal in which nothing of `text` can be read as syntax."""
     encoded = text.encode(errors="backslashreplace")

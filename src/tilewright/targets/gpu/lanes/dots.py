@@ -11,6 +11,7 @@ from tilewright.ir.graph import Operation
 from tilewright.ir.kinds import OpKind
 from tilewright.ir.types import F32, I32
 from tilewright.ir.values import Constant, Value
+from tilewright.targets.gpu import ops as gpu
 from tilewright.targets.gpu.lanes.expansion import Element, Expansion, Handler
 from tilewright.targets.gpu.lanes.packing import pack, to_words
 from tilewright.targets.gpu.lanes.shared import read_load
@@ -43,9 +44,10 @@ class _Dot:
         x, op = self.x, self.op
         indices = [c ^ offset for _, _, c in self._offsets(self.pieces) for offset in self.within[2]]
         totals = x.scalars(op.operands[2], self.layouts[2].threads, indices)
-        unrolled = max(_MOST_UNROLLED - len(self.pieces), 2)
+        is_rare = gpu.IS_RARE in op.attrs
+        unrolled = 0 if is_rare and self.instruction else max(_MOST_UNROLLED - len(self.pieces), 2)
         is_unread = all(tile in x.unread and len(tile.uses) == 1 for tile in op.operands[:2])
-        if is_unread and not self.instruction and len(self.steps) > unrolled:
+        if is_unread and (is_rare or not self.instruction) and len(self.steps) > unrolled:
             totals = self._in_a_loop(totals, self.steps[:unrolled], self.steps[unrolled:])
         else:
             totals = self._multiply(
@@ -74,9 +76,10 @@ class _Dot:
                     *self._multiply(list(totals), unrolled, lambda k, at: [read[k][i] for i in at]),
                 ]
 
-        return list(
-            b.loop_while([Constant(I32, 0), *totals], lambda i, *_: b.lt(i, 1 << len(rolled)), one_iteration)[1:]
-        )
+        count: Value = Constant(I32, 1 << len(rolled))
+        if gpu.IS_RARE in self.op.attrs:  # a factor of 1 that the assembler cannot see, or it would unroll the loop
+            count = b.mul(count, b.min(b.value(ops.NUM_PROGRAMS, (), I32, axis=0), 1))
+        return list(b.loop_while([Constant(I32, 0), *totals], lambda i, *_: b.lt(i, count), one_iteration)[1:])
 
     def _multiply(self, totals: list[Value], steps: list[str], fetch: _Fetch) -> list[Value]:
         fragments: dict[tuple[int, int], list[Sequence[Value]]] = {}

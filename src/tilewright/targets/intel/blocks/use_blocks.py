@@ -152,7 +152,10 @@ def _version(loop: Loop, plans: list[_Plan], ahead: int) -> None:
             user.set_operand(index, merged)
     Builder(after, location=b.location).jump(join, *passed)
     clone_blocks([*loop.blocks, after], b.function, mapping)
-    mapping[header].terminator.attrs["no_hoist"] = True  # the version that seldom runs should not be the one to spill
+    # The version that seldom runs should not be the one to spill.
+    mapping[header].terminator.attrs["no_hoist"] = True
+    for dot in (op for op in loop.ops() if op.kind is ops.DOT):
+        mapping[dot.result].op.attrs[gpu.IS_RARE] = True
     fast, slow = b.new_block("by_blocks"), b.new_block("by_elements")
     b.branch(functools.reduce(b.and_, (plan.is_usable for plan in plans)), fast, slow, likely=True)
     Builder(slow, location=b.location).jump(mapping[header], *entry.operands)
