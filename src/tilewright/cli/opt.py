@@ -23,6 +23,9 @@ from tilewright.targets.cpu.fusion.plan import Plan
 from tilewright.targets.cpu.fusion.text import print_plan, read_plan
 from tilewright.targets.cpu.passes import TILE_PASSES, CpuBuild
 from tilewright.targets.cpu.vector_costs import CpuCosts
+from tilewright.targets.intel import passes as intel
+from tilewright.targets.intel.architectures import ARCHITECTURES
+from tilewright.targets.intel.build import context_for
 from tilewright.targets.nvidia.architectures import Architecture, parse_architecture
 from tilewright.targets.nvidia.build import lowering_for
 from tilewright.targets.nvidia.hopper.schedule import HOPPER
@@ -31,7 +34,8 @@ from tilewright.targets.nvidia.vector_costs import NvidiaCosts
 
 _PLAIN = {row.public_name: row._replace(when=lambda _: True) for row in (*TILE_PASSES, *COMMON, *LOW_PRESSURE)}
 _FOR_GPUS = {row.name: row for row in (*HOPPER, *LANES) if row.name not in _PLAIN}
-_NAMES = ["default", "gpu", *sorted({*_PLAIN, *_FOR_GPUS})]
+_FOR_INTEL = {row.name: (row, table) for table in intel.PIPELINES for row in table if row.name not in _PLAIN}
+_NAMES = ["default", "gpu", *sorted({*_PLAIN, *_FOR_GPUS, *_FOR_INTEL})]
 _UNITS = {"avx2": unit.AVX2, "avx512": unit.AVX512, "neon": unit.NEON}
 _COSTS: dict[str, Callable[[], CpuCosts | NvidiaCosts]] = {
     **{name: functools.partial(CpuCosts, vectors) for name, vectors in _UNITS.items()},
@@ -52,7 +56,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--costs", choices=_COSTS, default="avx2", help="the processor that passes tune for (default: avx2)"
     )
-    parser.add_argument("--arch", help="the GPU that the GPU passes lower for, such as sm_80")
+    parser.add_argument("--arch", help="the GPU that the GPU passes lower for, such as sm_80 or bmg")
     parser.add_argument("--num-warps", type=int, choices=(1, 2, 4, 8, 16, 32), default=Options().num_warps)
     parser.add_argument("--num-stages", type=int, choices=range(1, 17), default=Options().num_stages, metavar="1..16")
     parser.add_argument(
@@ -74,6 +78,8 @@ def main(arguments: argparse.Namespace) -> None:
             cpu.plan = None  # which the pass would outdate
         if name == "default":
             optimize(module, runner)
+        elif arguments.arch in ARCHITECTURES and name not in _PLAIN:
+            _run_for_intel(module, runner, name, arguments.arch)
         elif arguments.arch and name not in _PLAIN:
             _run_for_gpu(module, runner, name, parse_architecture(arguments.arch))
         elif name == vectorize.__name__:
@@ -94,6 +100,8 @@ def main(arguments: argparse.Namespace) -> None:
 def _run_for_gpu(module: Module, runner: Runner, name: str, number: int) -> None:
     architecture, row = Architecture(number, hopper=number == 90), _FOR_GPUS.get(name)
     context, table = lowering_for(module, runner, architecture)
+    if row is None and name != "gpu":
+        raise TilewrightError(f"{name} is for Intel's GPUs, as in --arch bmg")
     if row is None:
         runner.run(module, table, context)
     elif row in LANES:
@@ -102,6 +110,20 @@ def _run_for_gpu(module: Module, runner: Runner, name: str, number: int) -> None
         runner.run(module, [row], context)
     else:
         raise TilewrightError(f"{name} belongs to the Hopper schedule, so it needs --arch sm_90")
+
+
+def _run_for_intel(module: Module, runner: Runner, name: str, device: str) -> None:
+    """With `num_warps` sub-groups, as wide as DPAS wants them."""
+    architecture = ARCHITECTURES[device]
+    context = context_for(architecture, architecture.dpas_width or 16, runner)
+    if name == "gpu":
+        runner.run(module, intel.TILES, architecture)
+        runner.run(module, intel.INTEL, context)
+    elif name in _FOR_INTEL:
+        row, table = _FOR_INTEL[name]
+        runner.run(module, [row], context if table is intel.INTEL else architecture)
+    else:
+        raise TilewrightError(f"{name} is for NVIDIA's GPUs, as in --arch sm_90")
 
 
 def _pass_names(text: str) -> list[str]:

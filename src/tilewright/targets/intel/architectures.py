@@ -15,7 +15,7 @@ class Architecture:
     """Sizes are in bytes."""
 
     name: str
-    is_intel_gpu: bool = True  # whether its compiler takes the options of Intel's GPUs
+    is_intel_gpu: bool = True  # whether Intel's compiler for GPUs builds for it
     sub_group_sizes: tuple[int, ...] = (16, 32)
     shared_limit: int = 64 << 10  # of local memory, for one work-group
     max_threads: int = 1024  # work-items in a work-group

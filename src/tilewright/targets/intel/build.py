@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import dataclasses
 import functools
 import time
 from typing import TYPE_CHECKING, Any
@@ -41,6 +42,8 @@ def build(
     module: Module, runner: Runner, architecture: Architecture, finalizer: Finalizer | None, stand_ins: bool
 ) -> Build:
     start_generator()
+    if stand_ins:
+        architecture = dataclasses.replace(architecture, is_intel_gpu=False)
     runner.run(module, TILES, architecture)
     schedules = {
         name: functools.partial(_build_once, architecture, finalizer, stand_ins, group)
@@ -49,6 +52,10 @@ def build(
     interpreter = find_interpreter(module.kernel, runner.options)
     forced = f"the kernel is an interpreter: {interpreter}" if interpreter else ""
     return build_with_retry(module, runner, schedules, architecture.shared_limit, forced)
+
+
+def context_for(architecture: Architecture, sub_group: int, runner: Runner, low_pressure: bool = False) -> GpuContext:
+    return GpuContext(describe(architecture, sub_group), IntelEmitter(architecture, sub_group), runner, low_pressure)
 
 
 def _build_once(
@@ -61,9 +68,7 @@ def _build_once(
     low_pressure: bool,
 ) -> Build:
     runner, kernel = Runner(runner.options._replace(num_warps=group.sub_groups), runner.record), module.kernel
-    context = GpuContext(
-        describe(architecture, group.sub_group), IntelEmitter(architecture, group.sub_group), runner, low_pressure
-    )
+    context = context_for(architecture, group.sub_group, runner, low_pressure)
     try:
         runner.run(module, INTEL, context)
     except TooMuchShared as error:
@@ -71,13 +76,14 @@ def _build_once(
     runner.run(module, LANES, architecture)
     runner.stage("lanes", lambda: print_module(module))
     options = [_EXACT_DIVISION] * _is_exact(kernel)
-    if architecture.is_intel_gpu and not stand_ins:
+    if architecture.is_intel_gpu:
         options += [_WHOLE_ADDRESSES, *[LARGE_REGISTERS_OPTION] * (group.registers == LARGE_REGISTERS)]
     kernel.name, shared = entry_name(kernel.name), kernel.attrs.get("shared_bytes", 0)
     take_scalars_as_bits(kernel)
     text = emit_llvm(module, SpirvDialect(group, shared), runner.options.enable_fp_fusion, has_lines=False)
     runner.stage("llvm", lambda: text)
     spirv = generate_spirv(define_stand_ins(text, group.sub_group) if stand_ins else text)
+    runner.stage("spirv", lambda: generate_spirv(text, as_text=True).decode())
     metadata: dict[str, Any] = {
         "entry": kernel.name,
         "arch": architecture.name,

@@ -24,7 +24,7 @@ _SUB_GROUP, _REDUCE = SCOPES["warp"], 0
 class IntelEmitter:
     def __init__(self, architecture: Architecture, sub_group: int) -> None:
         self.has_blocks = architecture.has_block_io and sub_group == architecture.dpas_width
-        self._sub_group = sub_group
+        self._sub_group, self._is_intel_gpu = sub_group, architecture.is_intel_gpu
 
     def handlers(self) -> Mapping[OpKind, Handler]:
         return HANDLERS
@@ -44,9 +44,12 @@ class IntelEmitter:
         return builtin(b, "GroupNonUniformShuffleXor", (_SUB_GROUP, word, lanes), I32, convergent=True)[0]
 
     def reduce_warp(self, b: Builder, kind: OpKind, value: Value) -> Value | None:
-        """The extrema of floats are left out, since SPIR-V does not say what those of NaNs are."""
+        """SPIR-V lets a reduction of floats start from its identity, which would lose NaNs and the sign of a zero.
+
+        Intel's compiler for GPUs gives that only to idle lanes, and there are none.
+        """
         type = value.type
-        if type is F32 and kind in (ops.ADD, ops.MIN, ops.MAX):
+        if type is F32 and self._is_intel_gpu and kind in (ops.ADD, ops.MIN, ops.MAX):
             name = "F" + kind.name.title()
         elif type.is_integer and type.bits == 32 and kind in (ops.ADD, ops.MIN, ops.MAX):
             name = ("I" if kind is ops.ADD else "S" if type.is_signed else "U") + kind.name.title()

@@ -34,11 +34,11 @@ class _Generator:
             start_new_session=True,  # Ctrl-C is for the caller
         )
 
-    def translate(self, text: str) -> bytes:
+    def translate(self, text: str, as_text: bool) -> bytes:
         requests, answers = self._process.stdin, self._process.stdout
         assert requests and answers
         try:
-            pickle.dump(text, requests)
+            pickle.dump((text, as_text), requests)
             requests.flush()
             return bytes(pickle.load(answers))
         except (EOFError, OSError, pickle.UnpicklingError):
@@ -70,10 +70,10 @@ def _stop_generator() -> None:
         generator.stop()
 
 
-def generate_spirv(text: str) -> bytes:
+def generate_spirv(text: str, as_text: bool = False) -> bytes:
     start_generator()
     try:
-        spirv = _running[os.getpid()].translate(text)
+        spirv = _running[os.getpid()].translate(text, as_text)
     except BaseException:
         _stop_generator()
         raise

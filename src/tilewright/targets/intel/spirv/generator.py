@@ -1,4 +1,4 @@
-"""The program that runs LLVM's SPIR-V back end. It reads a module's text, and answers with SPIR-V, both pickled.
+"""The program that runs LLVM's SPIR-V back end. It reads a module's text, and answers with SPIR-V's words or text.
 
 That back end is right only once in a process. It keeps the ids of labels in a static table, by the address of their
 function, so a later module whose function is allocated there gets ids that are defined twice. It also ends the process
@@ -26,11 +26,12 @@ _EXTENSIONS = (
 
 
 def _serve() -> None:
-    module = llvm.parse_assembly(pickle.load(sys.stdin.buffer))
+    text, as_text = pickle.load(sys.stdin.buffer)
+    module = llvm.parse_assembly(text)
     module.verify()
     machine = llvm.Target.from_triple(module.triple).create_target_machine(opt=0)
     module.data_layout = str(machine.target_data)
-    pickle.dump(machine.emit_object(module), sys.stdout.buffer)
+    pickle.dump(machine.emit_assembly(module).encode() if as_text else machine.emit_object(module), sys.stdout.buffer)
     sys.stdout.flush()
     os._exit(0)
 
