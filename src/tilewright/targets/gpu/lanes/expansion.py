@@ -67,7 +67,8 @@ class Expansion:
         self.steering = _steering(function)
         self.b = Builder(function.entry, function.entry.first)
         self.thread = self.emitter.thread_id(self.b)
-        self._hoists = not context.recompute
+        # Noted now, because a handler that branches splits its block, which then no longer looks like a preheader.
+        self._preheaders = {loop: loop.preheader for loop in layouts.loops if not context.recompute and _hoists(loop)}
         self._loops: list[Loop] = []  # around the current operation, outermost first
         self._memos: dict[Block, dict[Any, Any]] = {}
         self._memo: dict[Any, Any] = {}
@@ -182,9 +183,9 @@ class Expansion:
         saved = self.b, self._memo, self._loops
         home = self._defined_in.get(value) if value else None
         for depth, loop in enumerate(self._loops):
-            if home not in loop and loop.preheader:
-                end = self._blocks[loop.preheader][-1]
-                self.b, self._memo = Builder(end.home, end, self.b.location), self._memos[loop.preheader]
+            if home not in loop and (preheader := self._preheaders[loop]):
+                end = self._blocks[preheader][-1]
+                self.b, self._memo = Builder(end.home, end, self.b.location), self._memos[preheader]
                 self._loops = self._loops[:depth]
                 break
         yield
@@ -201,8 +202,8 @@ class Expansion:
     def _enter(self, block: Block) -> None:
         self._memo = self._memos.setdefault(block, {})
         self._loops = []
-        loop = self.layouts.loops.innermost(block) if self._hoists else None
-        while loop and not (loop.counted and loop.counted.attrs.get("no_hoist")):
+        loop = self.layouts.loops.innermost(block)
+        while loop and loop in self._preheaders:
             self._loops.insert(0, loop)
             loop = loop.parent
 
@@ -264,6 +265,10 @@ class Expansion:
             elif value.type is not TOKEN:
                 passed.append(value)
         op.set_operands(passed)
+
+
+def _hoists(loop: Loop) -> bool:
+    return not (loop.counted and loop.counted.attrs.get("no_hoist"))
 
 
 def _steering(function: Function) -> set[Value]:

@@ -61,18 +61,12 @@ def pipeline_loops(function: Function, context: GpuContext) -> None:
         return
     alignment = Alignment(function)
     accesses = {load: describe_access(load, alignment, context.machine) for loads in wanted.values() for load in loads}
-    entries = []
     for loop, loads in wanted.items():
         runs = {op: accesses[op].run for op in loads if accesses[op].element_bytes << len(accesses[op].run) >= WORD}
         if runs := {load: run for load, run in runs.items() if load.block}:
             stages = stages_of(loop, num_stages)
             is_lean = stages > 2 and _gains_a_block(loop, runs, stages, context)
             _pipeline(loop, context.machine, runs, stages - is_lean, starts_late=stages > 2 and not is_lean)
-            entries.append(loop.entry_jump)
-    # The first copies may expand into branches, and no address is hoisted into a preheader that has been split.
-    for entry in entries:
-        b = Builder.before(entry)
-        b.jump(b.open_continuation("preheader"))
     dead_code(function)
 
 
