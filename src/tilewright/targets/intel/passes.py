@@ -8,6 +8,7 @@ from tilewright.ir.types import BF16, F16, F32
 from tilewright.passes.dead_code import dead_code
 from tilewright.passes.inline_ptx import translate_inline_ptx
 from tilewright.passes.low_pressure import LOW_PRESSURE
+from tilewright.passes.share_divisions import share_divisions
 from tilewright.passes.table import Pass, Pipeline
 from tilewright.passes.vectorizer import vectorize
 from tilewright.targets.gpu.atomics import expand_atomics
@@ -89,6 +90,7 @@ INTEL = with_rows(
 
 LANES = Pipeline(
     [
+        Pass("share_divisions", share_divisions),
         Pass(
             "vectorize",
             vectorize,
@@ -102,6 +104,7 @@ LANES = Pipeline(
     ],
     ordering=[
         ("sink_narrowing", "expand_narrow_floats", "it looks for casts"),
+        ("share_divisions", "vectorize", "it looks at scalars"),
         ("vectorize", "dead_code", "it leaves lanes that nothing reads"),
         ("expand_atomics", "expand_narrow_floats", "the compare-and-swap loops do narrow arithmetic"),
         ("expand_narrow_floats", "dead_code", "LLVM's time goes with the text, and it removes nothing itself"),
