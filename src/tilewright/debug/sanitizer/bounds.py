@@ -13,7 +13,7 @@ from tilewright.debug.sanitizer.shadows import Shadows, derivation
 from tilewright.ir import ops
 from tilewright.ir.builder import Builder
 from tilewright.ir.graph import Operation
-from tilewright.ir.types import F64, I1, I32, I64, integer_range
+from tilewright.ir.types import F64, I1, I32, I64, Type, integer_range
 from tilewright.ir.values import Constant, Value
 
 
@@ -28,8 +28,9 @@ def is_surely_inside(b: Builder, pointer: Value, mask: Value, shadows: Shadows, 
     start, end, pitch, width = (
         faults.field(b, Constant(I32, origin), field) for field in (table.START, table.END, table.PITCH, table.WIDTH)
     )
-    column = _column(b, b.cast(b.sub(low, start), F64), b.cast(pitch, F64))
-    is_in_one_row = b.le(b.add(column, b.cast(b.sub(beyond, low), F64)), b.cast(width, F64))
+    type = _column_type(faults)
+    column = _column(b, b.cast(b.sub(low, start), type), b.cast(pitch, type))
+    is_in_one_row = b.le(b.add(column, b.cast(b.sub(beyond, low), type)), b.cast(width, type))
     return reduce(b.and_, [extremes.all_hold(), *leaves.conditions, b.ge(low, start), b.le(beyond, end), is_in_one_row])
 
 
@@ -71,8 +72,9 @@ def check_elements(b: Builder, access: Operation, mask: Value, shadows: Shadows,
         return b.splat(value, pointer.type)
 
     def check_gaps() -> None:
-        column = _column(b, b.cast(b.sub(actual, spread(start)), F64), spread(b.cast(pitch, F64)))
-        is_in_gap = b.gt(column, spread(b.cast(b.sub(width, size.value), F64)))
+        type = _column_type(faults)
+        column = _column(b, b.cast(b.sub(actual, spread(start)), type), spread(b.cast(pitch, type)))
+        is_in_gap = b.gt(column, spread(b.cast(b.sub(width, size.value), type)))
         faults.stop_if(b, b.and_(live, is_in_gap), "gap", access, actual, origin, size)
 
     is_outside = b.or_(b.lt(exact, spread(start)), b.gt(exact, spread(b.sub(end, size.value))))
@@ -81,6 +83,13 @@ def check_elements(b: Builder, access: Operation, mask: Value, shadows: Shadows,
     b.choose(faults.any(b, b.ne(pitch, table.NO_GAPS)), check_gaps, likely=False)
 
 
+def _column_type(faults: Faults) -> Type:
+    """A CPU has a vector division for f64 but not for i64. A GPU may have no f64 at all."""
+    return F64 if faults.is_host else I64
+
+
 def _column(b: Builder, offset: Value, pitch: Value) -> Value:
-    """`offset % pitch`, for whole numbers in f64, which unlike i64 has a vector division."""
+    """`offset % pitch`, for whole numbers that are not negative."""
+    if offset.type.is_integer:
+        return b.rem(offset, pitch)
     return b.sub(offset, b.mul(b.math("floor", b.div(offset, pitch, precise=True)), pitch))

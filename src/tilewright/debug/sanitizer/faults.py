@@ -25,7 +25,8 @@ Check = dict[str, Any]  # `kind`, `access`, `location` and any facts of its kind
 class Faults:
     """Gives a kernel the sanitizer's parameters, and lists its checks."""
 
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: Module, is_host: bool) -> None:
+        self.is_host = is_host
         self.checks: list[Check] = []
         self._module = module
         self._combiners: dict[tuple[OpKind, Type], Function] = {}

@@ -48,7 +48,7 @@ def sanitize(module: Module, runner: Runner, optimize: Callable[[], object] | No
         optimize()
     if finds_races:  # the host runs no PTX, and a poll may be written in it
         runner.step("translate_inline_ptx", module, lambda: translate_inline_ptx(module.kernel))
-    checker = _Checker(module, skips_inputs=bool(optimize) and runner.allows("skip_input_races"))
+    checker = _Checker(module, is_host=finds_races, skips_inputs=bool(optimize) and runner.allows("skip_input_races"))
     if optimize:
         runner.step("bound_tiles", module, checker.bound_tiles)
     runner.step("add_checks", module, lambda: checker.add_checks(finds_races, is_quick=bool(optimize)))
@@ -56,13 +56,13 @@ def sanitize(module: Module, runner: Runner, optimize: Callable[[], object] | No
 
 
 class _Checker:
-    def __init__(self, module: Module, skips_inputs: bool) -> None:
+    def __init__(self, module: Module, is_host: bool, skips_inputs: bool) -> None:
         self._kernel = kernel = module.kernel
         self._skips_inputs = skips_inputs
         self._divisions = list(walk_ops(kernel, PENDING_CHECK))
         # Where each access will be checked. The operand says whether it is sure to be in bounds.
         self._places: dict[Operation, Operation] = {}
-        self.faults = Faults(module)
+        self.faults = Faults(module, is_host)
 
     def bound_tiles(self) -> None:
         """Comes first, so that the work on extremes can be shared and taken out of loops."""

@@ -72,12 +72,13 @@ def _is_nan(x: Any) -> Any:
 def _scale(x: Any, exponent: Any) -> Any:
     """In three steps, since one power of two may not be representable. Only the last can round."""
     (x,) = floats(x)
+    type, most, bias, shift = (float64, 1000, 1023, 52) if x.dtype == float64 else (float32, 100, 127, 23)
     exponent = convert(clamp(_integer(exponent), -3000, 3000), int32)
-    last = clamp(exponent, -1000, 1000)
-    middle = clamp(exponent - last, -1000, 1000)
-    scaled = convert(x, float64)
-    for step in (exponent - last - middle, middle, last):
-        scaled *= cast(convert(step + 1023, int64) << 52, float64, bitcast=True)
+    last = clamp(exponent, -most, most)
+    middle = clamp(exponent - last, -most, most)
+    scaled, bits = convert(x, type), get_int_dtype(type.primitive_bitwidth, True)
+    for step in (clamp(exponent - last - middle, -most, most), middle, last):
+        scaled *= cast(convert(step + bias, bits) << shift, type, bitcast=True)
     return convert(scaled, x.dtype)
 
 
@@ -110,7 +111,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "fdim": lambda x, y: where(to_tensor(x) <= y, 0.0, to_tensor(x) - y),
     "saturatef": lambda x: clamp(x, 0.0, 1.0),
     "rcbrt": special.in_double(lambda x: 1 / apply("cbrt", x)),
-    "rsqrt_rn": special.in_double(lambda x: 1 / rounding.sqrt_rn(x)),
+    "rsqrt_rn": special.in_double(lambda x: 1 / rounding.sqrt_rn(x), is_exact=True),
     "rcp64h": lambda x: 1 / convert(x, float64),
     "isnan": _is_nan,
     "isinf": lambda x: ~(_is_finite(x) | _is_nan(x)),

@@ -8,13 +8,14 @@ from functools import partial, reduce, wraps
 from typing import Any
 
 from tilewright.language.arithmetic import apply, at_least_single, floats, fma, maximum, minimum, where
+from tilewright.language.context import compiling_for
 from tilewright.language.dtypes import float64
 from tilewright.language.tensors import convert
 
 cos, erf, exp, log, sin, sqrt = (partial(apply, name) for name in ("cos", "erf", "exp", "log", "sin", "sqrt"))
 
 _ROOT_PI = math.sqrt(math.pi)
-_ERFCX_SERIES_FROM = 25.0  # erfc is about to underflow
+_ERFCX_SERIES_FROM = {32: 9.0, 64: 25.0}  # by the type's bits: erfc is about to underflow
 _BESSEL_SERIES_UNTIL = 20.0
 # Least-squares fits of erfinv(x) / x at Chebyshev nodes, within 7e-9, constant term first. With w = -log(1 - x * x),
 # the first is in w - 2.5 for w below 5, and the second in sqrt(w) - 3 as far as fp32 reaches.
@@ -28,9 +29,13 @@ _ERFINV_TAIL = (
 )  # fmt: skip
 
 
-def in_double(function: Callable[..., Any]) -> Callable[..., Any]:
+def in_double(function: Callable[..., Any], is_exact: bool = False) -> Callable[..., Any]:
+    """On a device with no fp64 it computes in fp32, unless its result must be exact."""
+
     @wraps(function)
     def rounded_once(*operands: Any) -> Any:
+        if getattr(compiling_for.get(None), "lacks_fp64", False) and not is_exact:
+            return at_least_single(function, *operands)
         values = floats(*operands)
         return convert(function(*(convert(value, float64) for value in values)), values[0].dtype)
 
@@ -48,11 +53,12 @@ def _series(x: Any, ratios: Sequence[float]) -> Any:
 @in_double
 def erfcx(x: Any) -> Any:
     """`exp(x * x) * erfc(x)`, without overflow."""
-    near = maximum(minimum(x, _ERFCX_SERIES_FROM), -30.0)
+    limit = _ERFCX_SERIES_FROM[x.dtype.primitive_bitwidth]
+    near = maximum(minimum(x, limit), -30.0)
     square = near * near
     direct = exp(square) * (1 + fma(near, near, -square)) * apply("erfc", near)
     far = _series(1 / x / x, [0.5 - k for k in range(1, 9)]) / x / _ROOT_PI
-    return where(x < _ERFCX_SERIES_FROM, direct, far)
+    return where(x < limit, direct, far)
 
 
 def _inverse(value: Any, complement: Any) -> Any:

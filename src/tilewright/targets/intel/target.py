@@ -38,6 +38,10 @@ class IntelTarget:
     arch, warp_size, is_host = 0, 32, False
 
     @property
+    def lacks_fp64(self) -> bool:
+        return not self.architecture.has_fp64
+
+    @property
     def key(self) -> str:
         return f"{'sim:' * self.stand_ins}{self.architecture} {self.finalizer and self.finalizer.key}"
 
