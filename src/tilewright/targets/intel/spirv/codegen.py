@@ -6,6 +6,7 @@ import atexit
 import contextlib
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,8 @@ from tilewright.errors import CompilationError, InternalError
 
 TRIPLE = "spirv64v1.4-unknown-unknown"
 _LEAST_LLVMLITE = (0, 50)
+# The generator is found as a module, which may be in an archive. llvmlite's folder comes after the standard library.
+_START = "import sys; sys.path += sys.argv[1:]; import generator; generator.main()"
 
 
 class _Generator:
@@ -25,9 +28,10 @@ class _Generator:
             message = f"llvmlite {llvmlite.__version__} is too old to write SPIR-V"
             raise CompilationError(message, hint="pip install 'tilewright[intel]'")
         self._complaints = tempfile.TemporaryFile()  # noqa: SIM115 (it lasts as long as the process)
+        folders = Path(__file__).parent, Path(llvmlite.__file__).parent.parent
         self._process = subprocess.Popen(
-            [sys.executable, "-S", "-P", str(Path(__file__).with_name("generator.py"))],
-            env=os.environ | {"PYTHONPATH": str(Path(llvmlite.__file__).parent.parent)},
+            [sys.executable, "-S", "-P", "-c", _START, *map(str, folders)],
+            env={name: value for name, value in os.environ.items() if name != "PYTHONPATH"},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._complaints,
@@ -42,13 +46,14 @@ class _Generator:
             requests.flush()
             return bytes(pickle.load(answers))
         except (EOFError, OSError, pickle.UnpicklingError):
-            self._process.wait()
             self._complaints.seek(0)
-            complaint = self._complaints.read().decode(errors="replace").strip()
-            raise InternalError(f"LLVM could not write SPIR-V: {complaint[-1000:]}") from None
+            complaint = self._complaints.read().decode(errors="replace").strip() or "its process was killed"
+            raise InternalError(f"LLVM could not write SPIR-V: {complaint[:1000]}") from None
 
     def stop(self) -> None:
-        """Its child ends when it finds the pipes closed."""
+        if sys.platform != "win32":
+            with contextlib.suppress(OSError):
+                os.killpg(self._process.pid, signal.SIGKILL)  # with its child, which may be deep in LLVM
         self._process.kill()
         with contextlib.suppress(OSError):
             self._process.__exit__(None, None, None)
@@ -71,12 +76,19 @@ def _stop_generator() -> None:
 
 
 def generate_spirv(text: str, as_text: bool = False) -> bytes:
+    if os.getpid() in _running:
+        with contextlib.suppress(InternalError):  # it may have been killed while it waited, so a new one has a try
+            return _generate(text, as_text)
+    return _generate(text, as_text)
+
+
+def _generate(text: str, as_text: bool) -> bytes:
     start_generator()
     try:
         spirv = _running[os.getpid()].translate(text, as_text)
     except BaseException:
         _stop_generator()
         raise
-    if not hasattr(os, "fork"):
+    if sys.platform == "win32":
         _stop_generator()
     return spirv

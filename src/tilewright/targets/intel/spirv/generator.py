@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import os
 import pickle
+import signal
 import sys
 
 import llvmlite.binding as llvm
@@ -27,8 +28,11 @@ _EXTENSIONS = (
 
 def _serve() -> None:
     text, as_text = pickle.load(sys.stdin.buffer)
-    module = llvm.parse_assembly(text)
-    module.verify()
+    try:
+        module = llvm.parse_assembly(text)
+        module.verify()
+    except RuntimeError as error:
+        sys.exit(str(error))
     machine = llvm.Target.from_triple(module.triple).create_target_machine(opt=0)
     module.data_layout = str(machine.target_data)
     pickle.dump(machine.emit_assembly(module).encode() if as_text else machine.emit_object(module), sys.stdout.buffer)
@@ -36,11 +40,13 @@ def _serve() -> None:
     os._exit(0)
 
 
-if __name__ == "__main__":
+def main() -> None:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     llvm.set_option("tilewright", f"--spirv-ext={','.join(f'+{name}' for name in _EXTENSIONS)}")
-    while hasattr(os, "fork") and (child := os.fork()):
-        if status := os.waitpid(child, 0)[1]:
-            sys.exit(f"it ended with status {os.waitstatus_to_exitcode(status)}")
+    if sys.platform != "win32":
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # a caller that ignores it would leave no status to wait for
+        while child := os.fork():
+            if status := os.waitpid(child, 0)[1]:
+                sys.exit(f"it ended with status {os.waitstatus_to_exitcode(status)}")
     _serve()
