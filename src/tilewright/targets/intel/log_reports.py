@@ -1,7 +1,7 @@
 """Turns prints and assertions into writes to a log, which becomes the kernel's last parameter (see `log_format`).
 
 A program leaves as a whole when any element of an assertion is false, since what follows may rest on it, and since
-its threads must not part before a barrier.
+its threads must not part before a barrier. The other programs go on, but one that may be waiting for it leaves too.
 
     assert %ok {message = "..."}      ->      branch (reduce %ok {combine = @all}), ^on, ^failed
                                             ^failed: cas %log + 1, 0, 1; ...; return
@@ -13,9 +13,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from tilewright.analysis.waits import find_waits
 from tilewright.ir import ops
 from tilewright.ir.builder import Builder
 from tilewright.ir.graph import Function, Module, Operation
+from tilewright.ir.loops import Loops
 from tilewright.ir.types import I1, I32, I64, U8, U64, PointerType, tile_of
 from tilewright.ir.values import Constant, Value
 from tilewright.targets.gpu.layout.views import coordinate
@@ -29,11 +31,14 @@ def log_reports(module: Module) -> None:
     if not (reporting := list(kernel.ops(ops.PRINT, ops.ASSERT))):
         return
     words = kernel.entry.add_argument(PointerType(I64), "log")
-    words.facts["divisibility"] = log.ALIGNMENT
+    words.facts |= {"divisibility": log.ALIGNMENT, "disjoint": True}
     both = Function("all_hold", [I1, I1], [I1])
     Builder(both.entry).return_(Builder(both.entry).and_(*both.parameters))
     module.add(both)
     kernel.attrs["reports"] = tuple(map(_describe, reporting))
+    if any(op.kind is ops.ASSERT for op in reporting):
+        for poll in dict.fromkeys(wait.poll for wait in find_waits(Loops(kernel))):
+            _leave_if_another_failed(Builder.before(poll), words)
     for number, op in enumerate(reporting):
         if op.kind is ops.PRINT:
             _print(Builder.before(op), op, number, words)
@@ -54,19 +59,28 @@ def _program_ids(b: Builder) -> list[Value]:
     return [b.value(ops.PROGRAM_ID, (), I32, axis=axis) for axis in range(3)]
 
 
+def _leave_if(b: Builder, condition: Value) -> None:
+    """Goes on building in the block that leaves. Unlike `choose`, it branches on a constant too."""
+    on, leaving = b.open_continuation("on"), b.new_block("failed")
+    b.branch(condition, leaving, on, likely=False)
+    b.move_to(leaving)
+    b.move_to(leaving, b.return_())
+
+
+def _leave_if_another_failed(b: Builder, words: Value) -> None:
+    operands = b.addptr(words, log.FAILED), Constant(I64, 0), _ALWAYS
+    _leave_if(b, b.ne(b.value(ops.ATOMIC, operands, I64, op="or", sem="relaxed", scope="gpu"), 0))
+
+
 def _assert(b: Builder, op: Operation, number: int, words: Value, both: Function) -> None:
     holds = op.operands[0]
     while shape := holds.type.shape:
         holds = b.value(ops.REDUCE, [holds], tile_of(shape[1:], I1), axis=0, combine=both)
-
-    def leave() -> None:
-        claim = b.addptr(words, log.FAILED), Constant(I64, 0), Constant(I64, number + 1), _ALWAYS
-        is_first = b.eq(b.value(ops.CAS, claim, I64, sem="relaxed", scope="gpu"), 0)
-        for axis, each in enumerate(_program_ids(b)):
-            b.store(b.addptr(words, log.FAILED + 1 + axis), b.cast(each, I64), is_first)
-        b.return_()
-
-    b.choose(b.not_(holds), leave, likely=False)
+    _leave_if(b, b.not_(holds))
+    claim = b.addptr(words, log.FAILED), Constant(I64, 0), Constant(I64, number + 1), _ALWAYS
+    is_first = b.eq(b.value(ops.CAS, claim, I64, sem="relaxed", scope="gpu"), 0)
+    for axis, each in enumerate(_program_ids(b)):
+        b.store(b.addptr(words, log.FAILED + 1 + axis), b.cast(each, I64), is_first)
 
 
 def _print(b: Builder, op: Operation, number: int, words: Value) -> None:
