@@ -13,6 +13,7 @@ from tilewright.ir import ops
 from tilewright.ir.graph import Function, Module
 from tilewright.ir.printer import print_module
 from tilewright.ir.types import F32
+from tilewright.ir.values import literal
 from tilewright.passes.runner import Runner
 from tilewright.targets.base import Build
 from tilewright.targets.gpu.context import GpuContext
@@ -45,6 +46,8 @@ def build(
     if stand_ins:
         architecture = dataclasses.replace(architecture, is_intel_gpu=False)
     runner.run(module, TILES, architecture)
+    if _states_its_rounding(module):
+        runner = Runner(runner.options._replace(enable_fp_fusion=False), runner.record)
     schedules = {
         name: functools.partial(_build_once, architecture, finalizer, stand_ins, group)
         for name, group in choose_work_groups(module.kernel, runner.options.num_warps, architecture).items()
@@ -124,3 +127,12 @@ def _is_exact(kernel: Function) -> bool:
         op.result.type is F32 and (op.attrs.get("precise") or op.attrs.get("fn") == "precise_sqrt")
         for op in kernel.ops(ops.DIV, ops.MATH)
     )
+
+
+def _states_its_rounding(module: Module) -> bool:
+    """Whether it has a sum or a product that is written as an `fma` so as not to be fused, as `libdevice.add_rn` is.
+
+    Intel's compiler would simplify that and then fuse it, and SPIR-V can forbid fusing only to a whole kernel.
+    """
+    constants = (map(literal, op.operands) for function in module.functions for op in function.ops(ops.FMA))
+    return any(a in (1, -1) or b in (1, -1) or repr(c) == "-0.0" for a, b, c in constants)

@@ -18,12 +18,13 @@ from tilewright.targets.intel.architectures import Architecture
 from tilewright.targets.intel.blocks.forms import fit_blocks
 from tilewright.targets.intel.blocks.use_blocks import sink_block_loads, use_blocks
 from tilewright.targets.intel.emitter import IntelEmitter
-from tilewright.targets.intel.fences import fence_global_memory
+from tilewright.targets.intel.fences import fence_accesses, fence_global_memory
 from tilewright.targets.intel.log_reports import log_reports
 from tilewright.targets.intel.reload_operands import reload_operands
 from tilewright.targets.intel.sink_narrowing import sink_narrowing
 from tilewright.targets.intel.spirv.capabilities import refuse_unsupported
 from tilewright.targets.intel.vector_costs import IntelCosts
+from tilewright.targets.numerics.bessel import expand_bessel
 from tilewright.targets.numerics.narrow import Native, expand_narrow_floats
 
 _HALF_ARITHMETIC = frozenset((kind, F16) for kind in (ops.ADD, ops.SUB, ops.MUL, ops.FMA, *ops.COMPARISONS))
@@ -73,6 +74,7 @@ INTEL = with_rows(
             Pass("fit_blocks", fit_blocks, required=True),
             on_kernel("fence_global_memory", fence_global_memory),
         ],
+        "place_barriers": [Pass("fence_accesses", fence_accesses, required=True)],
     },
     [
         ("legalize_dots", "use_blocks", "it serves the dots that have an instruction, in their final types"),
@@ -85,6 +87,12 @@ INTEL = with_rows(
         ("fit_blocks", "insert_conversions", "such a tile must then be converted"),
         ("assign_layouts", "fence_global_memory", "an address that one thread keeps to needs no barrier"),
         ("fence_global_memory", "insert_conversions", "it must not see the barriers of shared memory"),
+        (
+            "place_barriers",
+            "fence_accesses",
+            "a release must follow the barrier that gathers the other threads' stores",
+        ),
+        ("fence_accesses", "expand_to_lanes", "a whole tile shares its fences"),
     ],
 )
 
@@ -98,6 +106,7 @@ LANES = Pipeline(
             when=lambda architecture: architecture.dpas_width > 0,
         ),
         Pass("sink_narrowing", sink_narrowing, when=lambda architecture: architecture.dpas_width > 0),
+        Pass("expand_bessel", expand_bessel, required=True),
         Pass("expand_atomics", _expand_atomics, required=True, arguments=lambda architecture: (architecture,)),
         Pass("expand_narrow_floats", expand_narrow_floats, required=True, arguments=_native),
         Pass("dead_code", dead_code),

@@ -16,13 +16,14 @@ _ORDERINGS = {"relaxed": "monotonic", "acquire": "acquire", "release": "release"
 _FAILURE_ORDERINGS = {"relaxed": "monotonic", "acquire": "acquire", "release": "monotonic", "acq_rel": "acquire"}
 
 
-def _addptr(w: Writer, op: Operation) -> str:
+def addptr(w: Writer, op: Operation, unit: Type | None = None) -> str:
+    """`unit` is a type of the pointee's size, to name in its place."""
     pointer, offset = op.operands
     index = w.typed(offset)
     if not offset.type.is_signed and offset.type.bits < pointer.type.bits:  # LLVM would extend the sign
         wide = w.type(offset.type.with_element(integer_type(pointer.type.bits)))
         index = f"{wide} {w.value(f'zext {index} to {wide}')}"
-    return w.value(f"getelementptr {w.type(pointer.type.pointee)}, {w.typed(pointer)}, {index}")
+    return w.value(f"getelementptr {w.type(unit or pointer.type.pointee)}, {w.typed(pointer)}, {index}")
 
 
 def guarded(w: Writer, mask: Value, access: Callable[[], str | None], other: Value | None = None) -> str | None:
@@ -125,7 +126,7 @@ def _symbol(w: Writer, op: Operation) -> str:
 
 
 HANDLERS: dict[OpKind, Handler] = {
-    ops.ADDPTR: _addptr,
+    ops.ADDPTR: addptr,
     ops.LOAD: load,
     ops.STORE: store,
     ops.ATOMIC: atomic,

@@ -1,14 +1,14 @@
-"""Loads, stores, atomics and barriers."""
+"""Addresses, atomics, fences and barriers."""
 
 from __future__ import annotations
 
 from tilewright.ir import ops
 from tilewright.ir.graph import Operation
 from tilewright.ir.kinds import OpKind
-from tilewright.ir.types import I32
+from tilewright.ir.types import F64, I32, I64
 from tilewright.ir.values import Constant
 from tilewright.targets.intel.builtins import SCOPES, mangled
-from tilewright.targets.intel.fences import ORDERS_GLOBAL
+from tilewright.targets.intel.fences import FENCE, ORDERS_GLOBAL
 from tilewright.targets.llvm import memory
 from tilewright.targets.llvm.dialect import Handler
 from tilewright.targets.llvm.writer import Writer
@@ -28,11 +28,13 @@ def _barrier(w: Writer, op: Operation) -> None:
     _synchronize(w, "ControlBarrier", SCOPES["cta"], SCOPES["cta"], semantics)
 
 
-def _load(w: Writer, op: Operation) -> str | None:
-    """`volatile` binds only the compiler. The first-level cache is not coherent, and a poll must get past it."""
-    if op.attrs.get("volatile"):
-        _synchronize(w, "MemoryBarrier", SCOPES["gpu"], _ACQUIRE | _GLOBAL_MEMORY)
-    return memory.load(w, op)
+def _fence(w: Writer, op: Operation) -> None:
+    _synchronize(w, "MemoryBarrier", SCOPES[op.attrs["scope"]], _ORDERS[op.attrs["sem"]] | _GLOBAL_MEMORY)
+
+
+def _addptr(w: Writer, op: Operation) -> str:
+    """Doubles are counted as integers, or the module would declare a type that the device may lack."""
+    return memory.addptr(w, op, I64 if op.result.type.pointee is F64 else None)
 
 
 def _atomic(w: Writer, op: Operation) -> str | None:
@@ -61,4 +63,10 @@ def _atomic(w: Writer, op: Operation) -> str | None:
     return memory.guarded(w, mask, run, Constant(type, 0))
 
 
-HANDLERS: dict[OpKind, Handler] = {ops.BARRIER: _barrier, ops.LOAD: _load, ops.ATOMIC: _atomic, ops.CAS: _atomic}
+HANDLERS: dict[OpKind, Handler] = {
+    ops.BARRIER: _barrier,
+    FENCE: _fence,
+    ops.ADDPTR: _addptr,
+    ops.ATOMIC: _atomic,
+    ops.CAS: _atomic,
+}

@@ -8,11 +8,13 @@ from tilewright.ir import ops
 from tilewright.ir.graph import Operation
 from tilewright.ir.kinds import OpKind
 from tilewright.ir.numbers import round_float
-from tilewright.ir.types import BF16, F32, I1, Type
+from tilewright.ir.types import BF16, F32, I1, U32, U64, Type
 from tilewright.targets.intel.builtins import mangled
-from tilewright.targets.llvm import arithmetic
+from tilewright.targets.llvm import arithmetic, control
 from tilewright.targets.llvm.dialect import Handler
 from tilewright.targets.llvm.writer import Writer
+
+_INTEGER_NAMES = {8: "char", 16: "short", 32: "int"}
 
 
 def call(w: Writer, name: str, type: Type, *operands: str) -> str:
@@ -52,10 +54,28 @@ def _multiply_high(w: Writer, op: Operation) -> str:
 
 
 def _cast(w: Writer, op: Operation) -> str:
-    if op.result.type is BF16:
-        name = mangled("__spirv_ConvertFToBF16INTEL", [F32])
-        return w.call(name, "i16", ("float", w.operand(op.operands[0])))
-    return arithmetic.cast(w, op)
+    (operand,), to = op.operands, op.result.type
+    if to is BF16:
+        name = "ConvertFToBF16INTEL"
+    elif operand.type.is_integer and to.is_integer and 1 < to.bits < operand.type.bits:
+        # LLVM would merge a `trunc` with a `zext` after it into an `and` whose operands differ in width.
+        name = f"UConvert_Ru{_INTEGER_NAMES[to.bits]}"
+    elif operand.type.is_float and to in (U32, U64):  # Intel's runtime for CPUs would give 2 ** 31 for a NaN
+        is_nan = w.value(f"fcmp uno {w.typed(operand)}, {w.operand(operand)}")
+        return w.value(f"select i1 {is_nan}, {w.type(to)} 0, {w.type(to)} {arithmetic.cast(w, op)}")
+    else:
+        return arithmetic.cast(w, op)
+    return w.call(mangled(f"__spirv_{name}", [operand.type]), w.type(to), (w.type(operand.type), w.operand(operand)))
+
+
+def _switch(w: Writer, op: Operation) -> str | list[str] | None:
+    """SPIR-V cannot switch on a boolean."""
+    if op.operands[0].type is not I1:
+        return control.HANDLERS[ops.SWITCH](w, op)
+    targets = dict(zip(op.attrs["cases"], op.successors, strict=False))
+    taken, otherwise = (w.labels[targets.get(case, op.successors[-1])] for case in (1, 0))
+    w.effect(f"br {w.typed(op.operands[0])}, label %{taken}, label %{otherwise}")
+    return None
 
 
 # SPIR-V's booleans are no integers. Each of these is its logical instruction, and which operands it inverts first.
@@ -97,4 +117,5 @@ HANDLERS: dict[OpKind, Handler] = {
     **{kind: _or_on_booleans(kind, _OWN.get(kind) or arithmetic.HANDLERS[kind]) for kind in _ON_INTEGERS},
     ops.MATH: _math,
     ops.CAST: _cast,
+    ops.SWITCH: _switch,
 }

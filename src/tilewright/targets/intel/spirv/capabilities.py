@@ -1,19 +1,20 @@
-"""Refuses what a device or SPIR-V lacks, while the error can still name a line of the kernel."""
+"""Refuses what a device lacks, while the error can still name a line of the kernel."""
 
 from __future__ import annotations
 
 from tilewright.errors import CompilationError
-from tilewright.ir import ops
 from tilewright.ir.graph import Function
 from tilewright.ir.types import F64
 from tilewright.targets.intel.architectures import Architecture
 
-_NOT_IN_OPENCL = ("j0", "j1", "y0", "y1")
-
 
 def refuse_unsupported(function: Function, architecture: Architecture) -> None:
-    for op in function.ops():
-        if not architecture.has_fp64 and any(value.type.element is F64 for value in (*op.operands, *op.results)):
-            raise CompilationError(f"{architecture.name} has no float64", op.location, "compute in float32")
-        if op.kind is ops.MATH and op.attrs["fn"] in _NOT_IN_OPENCL:
-            raise CompilationError(f"OpenCL has no Bessel function {op.attrs['fn']}", op.location)
+    """A double that is never used, and a pointer to doubles, are only bits."""
+    if architecture.has_fp64:
+        return
+    found = [op for op in function.ops() if any(value.type.element is F64 for value in (*op.operands, *op.results))]
+    if found:
+        # A jump that only carries one has no line, or that of a whole loop.
+        culprit = min(found, key=lambda op: (op.location is None, op.kind.is_terminator))
+        hint = "compute in float32; to copy doubles, cast their pointer to one to int64"
+        raise CompilationError(f"{architecture.name} has no float64", culprit.location, hint)
