@@ -2,12 +2,11 @@
 
 import re
 import runpy
-import shutil
-import subprocess
 
 import ml_dtypes
 import numpy as np
 import pytest
+from intel.building import complaints, needs_ocloc, needs_validator
 
 import tilewright
 import tilewright.language as tl
@@ -16,12 +15,10 @@ from tilewright.fuzz.running import make_arrays
 from tilewright.fuzz.statements import generate
 from tilewright.runtime.compiled import deferring
 from tilewright.targets.intel.architectures import ARCHITECTURES
-from tilewright.targets.intel.ocloc import Ocloc, disassemble, find_ocloc
+from tilewright.targets.intel.ocloc import Ocloc, disassemble
 from tilewright.targets.intel.target import IntelTarget
 from tilewright.targets.intel.zebin import read_resources
 
-needs_validator = pytest.mark.skipif(not shutil.which("spirv-val"), reason="spirv-val is not installed")
-needs_ocloc = pytest.mark.skipif(not find_ocloc(), reason="Intel's ocloc is not installed")
 F16, BF16, F32, FP8 = np.float16, ml_dtypes.bfloat16, np.float32, ml_dtypes.float8_e4m3fn
 
 
@@ -106,11 +103,6 @@ def build(monkeypatch):
         return Compilation(given.function, given.arguments, given.options, target).build
 
     return build
-
-
-def complaints(spirv):
-    run = subprocess.run(["spirv-val", "--target-env", "spv1.4", "-"], input=spirv, capture_output=True, check=False)
-    return (run.stdout + run.stderr).decode() or run.returncode or None
 
 
 @needs_validator
