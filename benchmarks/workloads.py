@@ -13,7 +13,10 @@ Config = dict[str, int]
 
 @dataclass(frozen=True)
 class Scale:
-    """Where a run happens and how large its inputs are: 'tiny' (ragged), 'cpu' or 'gpu'."""
+    """Where a run happens and how large its inputs are: 'tiny' (ragged), 'cpu', 'gpu' or 'host'.
+
+    The last has a GPU's tiles at a CPU's sizes, for a GPU that runs on the host's tensors.
+    """
 
     device: str
     dtype: torch.dtype
@@ -21,10 +24,10 @@ class Scale:
     shape: tuple[int, ...] | int | None = None  # in place of the workload's own
 
     def dimensions(self, tiny, cpu, gpu):
-        return self.shape or self.pick(tiny, cpu, gpu)
+        return self.shape or self.pick(tiny, cpu, cpu if self.size == "host" else gpu)
 
     def pick(self, tiny, cpu, gpu):
-        return {"tiny": tiny, "cpu": cpu, "gpu": gpu}[self.size]
+        return {"tiny": tiny, "cpu": cpu, "gpu": gpu, "host": gpu}[self.size]
 
     def randn(self, *shape: int) -> torch.Tensor:
         return torch.randn(*shape, device=self.device).to(self.dtype)
@@ -167,7 +170,7 @@ def attention(s: Scale) -> Workload:
     def peer(q, k, v):
         return F.scaled_dot_product_attention(q, k, v, is_causal=True)
 
-    exact = by_heads(peer) if s.size == "gpu" else None
+    exact = by_heads(peer) if s.size in ("gpu", "host") else None
     return Workload((q, k, v), out, launch, peer, configs, 2.0 * heads * length * length * D, exact)
 
 

@@ -6,6 +6,7 @@ faults costs only its own workload or test.
 """
 
 import argparse
+import atexit
 import contextlib
 import importlib.util
 import itertools
@@ -180,11 +181,39 @@ def sanitizer_steps(sanitizer, is_hopper):
     return steps
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+def make_parser(description, stages):
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--logs", type=Path, help="the folder for logs and timings; by default a new temporary one")
-    parser.add_argument("--stages", nargs="+", choices=LIMITS, default=list(LIMITS), help="by default, all")
+    parser.add_argument("--stages", nargs="+", choices=stages, default=list(stages), help="by default, all")
     parser.add_argument("--slower", type=float, default=1, help="multiplies every time limit")
+    return parser
+
+
+def open_session(title, arguments):
+    """Its steps get this checkout's source, and a cache that starts empty."""
+    logs = (arguments.logs or Path(tempfile.mkdtemp(prefix="tilewright-gpu-"))).resolve()
+    logs.mkdir(parents=True, exist_ok=True)
+    cache = tempfile.TemporaryDirectory()
+    atexit.register(cache.cleanup)
+    os.environ["TILEWRIGHT_CACHE_DIR"] = cache.name
+    os.environ["PYTHONPATH"] = os.pathsep.join(
+        filter(None, [str(ROOT / "src"), str(ROOT / "tests"), os.environ.get("PYTHONPATH")])
+    )
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("stopped"))  # so that the steps are ended too
+    session = Session(logs, f"{title}; logs are in {logs}\n{describe_machine()}\n", PATIENCE * arguments.slower)
+    print(session.title, flush=True)
+    return session
+
+
+def close_session(session):
+    """Whether anything failed."""
+    (session.logs / "summary.txt").write_text(session.summary())
+    print(f"\n{session.summary()}")
+    return any(verdict != "passed" for verdict in session.verdicts.values())
+
+
+def main():
+    parser = make_parser(__doc__, LIMITS)
     parser.add_argument("--simulate", choices=("sm_80", "sm_90"), help="try out the first stage with no GPU")
     arguments = parser.parse_args()
     if arguments.simulate:
@@ -199,16 +228,7 @@ def main():
             sys.exit("nvidia-smi is not on the PATH, so the kernel tests would find no GPU and all be skipped")
         title, is_hopper = torch.cuda.get_device_name(), torch.cuda.get_device_capability() == (9, 0)
         stages = arguments.stages
-    logs = (arguments.logs or Path(tempfile.mkdtemp(prefix="tilewright-gpu-"))).resolve()
-    logs.mkdir(parents=True, exist_ok=True)
-    cache = tempfile.TemporaryDirectory()
-    os.environ["TILEWRIGHT_CACHE_DIR"] = cache.name
-    os.environ["PYTHONPATH"] = os.pathsep.join(
-        filter(None, [str(ROOT / "src"), str(ROOT / "tests"), os.environ.get("PYTHONPATH")])
-    )
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit("stopped"))  # so that the steps are ended too
-    session = Session(logs, f"{title}; logs are in {logs}\n{describe_machine()}\n", PATIENCE * arguments.slower)
-    print(session.title, flush=True)
+    session = open_session(title, arguments)
     limits = {stage: seconds * arguments.slower for stage, seconds in LIMITS.items()}
 
     if arguments.simulate:  # which is slow, and bound by the processor
@@ -234,9 +254,7 @@ def main():
         if importlib.util.find_spec("triton"):
             steps["compile-times"] = Step([sys.executable, "benchmarks/gpu_compile.py", "--rounds", "1"])
         session.run_together(steps, limits["sanitizers"])
-    (logs / "summary.txt").write_text(session.summary())
-    print(f"\n{session.summary()}")
-    return any(verdict != "passed" for verdict in session.verdicts.values())
+    return close_session(session)
 
 
 if __name__ == "__main__":

@@ -114,8 +114,8 @@ def check_barrier(grid, wait=adding_zero, **options):
 
 @pytest.fixture
 def all_at_once(target):
-    if target == "opencl":
-        pytest.skip("OpenCL does not promise to start a program before another has ended")
+    if target in ("opencl", "xpu"):
+        pytest.skip("Intel's drivers do not promise to start a program before another has ended")
 
 
 @pytest.fixture(params=[1, 3])
