@@ -68,6 +68,8 @@ def works_on_copies(target):
 
 
 TARGETS = dict.fromkeys(("interpret", "cpu", "sim:sm_80", "sim:sm_90"), launch_on_host)
+if has_opencl():
+    TARGETS["opencl"] = launch_on_host
 if has_gpu():
     TARGETS["cuda"] = functools.partial(launch_on_gpu, "cuda")
 if has_xpu():

@@ -1,18 +1,19 @@
-"""Liger-Kernel, as published, on CPU tensors."""
+"""Liger-Kernel, as published, on CPU tensors: on the CPU, and through OpenCL."""
 
 import importlib.util
 import json
 from pathlib import Path
 
 import pytest
+from devices import has_opencl
 from processes import command
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("liger_kernel"), reason="liger-kernel is not installed")
 
 
-@pytest.fixture(scope="module")
-def errors():
-    output, _ = command("run", Path(__file__).parent / "programs" / "liger_operations.py")
+@pytest.fixture(scope="module", params=["cpu", *["opencl"] * has_opencl()])
+def errors(request):
+    output, _ = command("run", "--target", request.param, Path(__file__).parent / "programs" / "liger_operations.py")
     return json.loads(output.splitlines()[-1])
 
 

@@ -7,6 +7,7 @@ import runpy
 
 import numpy as np
 import pytest
+from devices import has_opencl
 
 from tilewright import KernelError
 from tilewright.fuzz import running
@@ -24,6 +25,8 @@ from tilewright.targets.cpu.fusion import planner
 from tilewright.targets.cpu.memory import accesses, alias_checks
 
 SEEDS = {OPTIMIZED: range(100), "cpu": range(24), "sim:sm_80": range(30, 38), "sim:sm_90": range(38, 44)}
+if has_opencl():
+    SEEDS |= {"opencl": range(44, 56), "sim:bmg": range(56, 62)}
 
 
 def small_seeds(first=0, overlapping=False):
