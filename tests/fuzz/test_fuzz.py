@@ -26,7 +26,7 @@ from tilewright.targets.cpu.memory import accesses, alias_checks
 
 SEEDS = {OPTIMIZED: range(100), "cpu": range(24), "sim:sm_80": range(30, 38), "sim:sm_90": range(38, 44)}
 if has_opencl():
-    SEEDS |= {"opencl": range(44, 56), "sim:bmg": range(56, 62)}
+    SEEDS |= {"opencl": range(44, 56), "sim:bmg": range(60, 66)}
 
 
 def small_seeds(first=0, overlapping=False):

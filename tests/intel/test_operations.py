@@ -75,14 +75,15 @@ def test_a_truncation_and_an_extension_are_not_merged():
 
 
 @needs_opencl
-def test_conversions_to_integers():
+@pytest.mark.parametrize("name", ["opencl", "sim:bmg"])  # whose sub-groups are of 16 and 32
+def test_conversions_to_integers(name):
     def conversions(x, n):
         integers = tl.int8, tl.uint8, tl.int32, tl.uint32, tl.int64, tl.uint64
         return *(x.to(type) for type in integers), x.to(tl.float16).to(tl.uint32), *narrowed_and_widened(n, n)
 
     x = np.float32([np.nan, np.inf, -np.inf, -1.5, 255.9, 2.0**31, -(2.0**63), 2.0**64])
     n = np.int64([-1, 255, 2**16 + 7, 2**40 + 300, -(2**63), 2**63 - 1, 0, -70000])
-    found = evaluate(on_opencl, conversions, x, n)
+    found = evaluate(launch_on(name), conversions, x, n)
     assert_all_equal(found, evaluate(interpret, conversions, x, n))
     assert found[3].tolist() == [0, 2**32 - 1, 0, 0, 255, 2**31, 0, 2**32 - 1]
 

@@ -83,7 +83,9 @@ def _build_once(
         options += [_WHOLE_ADDRESSES, *[LARGE_REGISTERS_OPTION] * (group.registers == LARGE_REGISTERS)]
     kernel.name, shared = entry_name(kernel.name), kernel.attrs.get("shared_bytes", 0)
     take_scalars_as_bits(kernel)
-    text = emit_llvm(module, SpirvDialect(group, shared), runner.options.enable_fp_fusion, has_lines=False)
+    text = emit_llvm(
+        module, SpirvDialect(group, shared, architecture.is_intel_gpu), runner.options.enable_fp_fusion, has_lines=False
+    )
     runner.stage("llvm", lambda: text)
     spirv = generate_spirv(define_stand_ins(text, group.sub_group) if stand_ins else text)
     runner.stage("spirv", lambda: generate_spirv(text, as_text=True).decode())

@@ -122,7 +122,13 @@ def _float_to_integer(w: Writer, source: Type, result: Type, value: str) -> str:
     if not source.shape or source.bits < 32:
         suffix = f"v{source.size}{source.element}" if source.shape else str(source)
         return w.call(f"llvm.{name}.sat.{w.mangle(result)}.{suffix}", w.type(result), (source_name, value))
-    # LLVM takes the saturating intrinsic apart lane by lane on x86.
+    return saturate_by_selects(w, source, result, value)  # LLVM takes the intrinsic apart lane by lane on x86
+
+
+def saturate_by_selects(w: Writer, source: Type, result: Type, value: str) -> str:
+    """A float of at least 32 bits as an integer, with 0 for a NaN."""
+    source_name = w.shaped(source, FLOAT_NAMES[source.element])
+    name = f"fpto{'s' if result.is_signed else 'u'}i"
     least, greatest = integer_range(result)
     converted = w.value(f"{name} {source_name} {value} to {w.type(result)}")
     for predicate, limit, clamped in (("oge", greatest + 1, greatest), ("ole", least, least), ("uno", 0, 0)):

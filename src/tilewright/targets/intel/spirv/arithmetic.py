@@ -68,6 +68,16 @@ def _cast(w: Writer, op: Operation) -> str:
     return w.call(mangled(f"__spirv_{name}", [operand.type]), w.type(to), (w.type(operand.type), w.operand(operand)))
 
 
+def cast_without_saturation(w: Writer, op: Operation) -> str:
+    """Intel's runtime for CPUs has no saturating conversions for sub-groups of 32."""
+    source, to, value = op.operands[0].type, op.result.type, w.operand(op.operands[0])
+    if not (source.is_float and to.is_integer and to.bits > 1):
+        return _cast(w, op)
+    if source.bits < 32:
+        source, value = F32, w.value(f"fpext {w.typed(op.operands[0])} to float")
+    return arithmetic.saturate_by_selects(w, source, to, value)
+
+
 def _switch(w: Writer, op: Operation) -> str | list[str] | None:
     """SPIR-V cannot switch on a boolean."""
     if op.operands[0].type is not I1:

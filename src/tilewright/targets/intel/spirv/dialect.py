@@ -43,9 +43,11 @@ _HANDLERS = {**accesses.HANDLERS, **arithmetic.HANDLERS, ops.PROGRAM_ID: _grid_q
 
 
 class SpirvDialect(Dialect):
-    def __init__(self, group: WorkGroup, shared_bytes: int) -> None:
+    def __init__(self, group: WorkGroup, shared_bytes: int, is_intel_gpu: bool) -> None:
         spaces = {"global": GLOBAL_SPACE, "shared": LOCAL_SPACE}
-        super().__init__(TRIPLE, "", _HANDLERS, spaces, held_as_integers=(F8E4M3, F8E5M2, BF16))
+        saturates = is_intel_gpu or group.sub_group < 32
+        handlers = _HANDLERS if saturates else {**_HANDLERS, ops.CAST: arithmetic.cast_without_saturation}
+        super().__init__(TRIPLE, "", handlers, spaces, held_as_integers=(F8E4M3, F8E5M2, BF16))
         self._group, self._shared_bytes = group, shared_bytes
 
     def function_header(self, writer: Writer, function: Function, prototype: str) -> str:
