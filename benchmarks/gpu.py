@@ -172,8 +172,8 @@ def print_table(rows, sides, device):
     print(f"\n{title}: microseconds, and speed relative to Triton")
     print(f"{'':18}", *(f"{name:>20}" for name in names))
     for workload, times in rows.items():
-        base = times.get("Triton", math.nan)
-        cells = (f"{times[n] * 1e6:12.1f} {base / times[n]:6.2f}x" if n in times else " " * 20 for n in names)
+        speeds = {n: f"{times['Triton'] / times[n]:6.2f}x" for n in times if "Triton" in times}
+        cells = (f"{times[n] * 1e6:12.1f} {speeds.get(n, ''):7}" if n in times else " " * 20 for n in names)
         print(f"{workload:18}", *cells)
 
 

@@ -1,6 +1,5 @@
 """Choosing and describing a device, and what becomes of its driver's errors."""
 
-import pickle
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,7 +8,9 @@ import pytest
 import tilewright as tw
 import tilewright.language as tl
 from tilewright.compat import driver as triton_driver
+from tilewright.compiler.workers import build_in_worker
 from tilewright.errors import CompilationError, LaunchError, OutOfResources
+from tilewright.runtime.compiled import deferring
 from tilewright.runtime.drivers import active_driver
 from tilewright.runtime.intel.opencl import devices, memory
 from tilewright.runtime.intel.opencl.queue import queue_of
@@ -113,11 +114,6 @@ def test_each_launch_has_its_own_arguments_and_grid():
     assert outs.tolist() == [[5] * 2 + [0] * 6, [-7] * 4 + [0] * 4, [5] * 6 + [0] * 2]
 
 
-def test_a_target_can_be_sent_to_a_worker():
-    target = active_driver().target
-    assert pickle.loads(pickle.dumps(target)).key == target.key
-
-
 def test_timing_counts_the_kernels_and_else_the_host(monkeypatch):
     driver, out = active_driver(), np.zeros(1, np.int32)
     clock = iter(range(1 << 30))
@@ -140,3 +136,12 @@ def test_tritons_introspection_describes_the_device():
     assert out[0] == 9 and kernel.metadata.target == target
     assert kernel.asm["spv"] == kernel.kernel and "spir_kernel" in kernel.asm["llir"]
     assert kernel.n_regs > 0 and kernel.n_spills == 0
+
+
+def test_a_worker_builds_the_devices_own_binary():
+    out = np.zeros(1, np.int8)
+    with deferring():
+        kernel = fill.warmup(out, 3, grid=(1,))
+    build_in_worker(kernel.compilation)
+    assert kernel.compilation._build.metadata["native"]
+    assert fill[(1,)](out, 3) is kernel and out[0] == 3 and "compile" not in kernel.compilation.seconds

@@ -33,7 +33,7 @@ def copies(monkeypatch):
         copy_out(self, region)
         sizes[-1] *= -1
 
-    monkeypatch.setattr(transfer, "_copy", lambda self, *rest: (sizes.append(rest[-1]), copy(self, *rest)))
+    monkeypatch.setattr(transfer, "_copy", lambda *given, waits: (sizes.append(given[-1]), copy(*given, waits)))
     monkeypatch.setattr(transfer, "_copy_out", noting_out)
     return sizes
 

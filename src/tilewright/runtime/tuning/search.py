@@ -63,7 +63,7 @@ def _climb(whole: Workspace, trials: Sequence[Trial]) -> Choice | None:
     """None if they should all be timed. What has been compiled by then is kept."""
     tuner, cores, usable = whole.tuner, current_settings().threads, [trial for trial in trials if not trial.error]
     configs = [trial.config for trial in usable]
-    is_on_cpu = all(trial.kernel.driver.info.memory == "cpu" for trial in usable)
+    is_on_cpu = all(trial.kernel.driver.target.is_host for trial in usable)
     if not is_on_cpu or tuner.own_bench or any(trial.why_guessed for trial in usable) or not can_climb(configs, cores):
         return None
     if not (first := next(filter(Trial.analyse, usable), None)) or not first.has_dots:

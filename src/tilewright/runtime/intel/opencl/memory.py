@@ -112,6 +112,7 @@ class Transfer:
         self._pool.trim()
         self.arguments = list(arguments)
         self._regions = self._find_regions()
+        queue.in_use.append((self, arguments))  # the copies to the device are not waited for
         for region, is_alone in zip(self._regions, _have_own_lines(self._regions), strict=True):
             for index, array in region.members.items():
                 access = accesses[index] if index < len(accesses) else ANY_ACCESS
@@ -178,7 +179,7 @@ class Transfer:
             if region.written and not any(_fills(array, span) for array in region.written):
                 region.before = _bytes_at(span).copy()
             source = span.start if region.before is None else region.before.ctypes.data
-            self._copy(span.start + region.shift, source, len(span))
+            self._copy(span.start + region.shift, source, len(span), waits=False)
         for index, array in region.members.items():
             # An array that is never accessed has no copy, and only the low bits of its address can matter.
             shift = region.shift - (0 if region.is_used else (array.address - span.start) & -_PAGE_BYTES)
@@ -191,13 +192,13 @@ class Transfer:
         span = region.span
         if region.before is not None:
             after = np.empty_like(region.before)
-            self._copy(after.ctypes.data, span.start + region.shift, len(span))
+            self._copy(after.ctypes.data, span.start + region.shift, len(span), waits=True)
             np.copyto(_bytes_at(span), after, where=after != region.before)
         elif span:
-            self._copy(span.start, span.start + region.shift, len(span))
+            self._copy(span.start, span.start + region.shift, len(span), waits=True)
 
-    def _copy(self, target: int, source: int, size: int) -> None:
-        call("clEnqueueSVMMemcpy", self._queue.handle.int_ptr, True, target, source, size, 0, None, None)
+    def _copy(self, target: int, source: int, size: int, waits: bool) -> None:
+        call("clEnqueueSVMMemcpy", self._queue.handle.int_ptr, waits, target, source, size, 0, None, None)
 
 
 def _reachable(array: Array) -> range:
