@@ -30,6 +30,7 @@ from tilewright.fuzz.quantized import quantized_product
 from tilewright.fuzz.state import Cursor, State
 from tilewright.fuzz.tiles import WHOLE_TILE
 from tilewright.fuzz.tree import I8, I32, I64, U8, U32, WILD, Case, Expression, Statement, within
+from tilewright.fuzz.windows import window_product
 
 _DEEPEST = 3
 _PROGRAM_NUMBER = (
@@ -254,7 +255,7 @@ IDIOMS: dict[str, _Form] = {
     form.__name__: form
     for form in (
         flat_windows, flat_copy, quantized_product, shallow_steps, convolution, paged_product, extreme_dot,
-        indexed_rows, shared_atomic, private_atomics, pooled_window, divided_run, wrapped_product,
+        indexed_rows, shared_atomic, private_atomics, pooled_window, divided_run, wrapped_product, window_product,
     )
 }  # fmt: skip
 _OPENINGS: dict[_Form, float] = {

@@ -34,7 +34,10 @@ class NoProgression(Exception):
 
 
 class Progressions:
-    """`b` builds before the loop. With no loop, every value is level, and there is one iteration."""
+    """`b` builds before the loop. With no loop, every value is level, and there is one iteration.
+
+    One of the conditions is that the loop runs at all.
+    """
 
     def __init__(self, b: Builder, loop: Loop | None) -> None:
         self._b, self._loop = b, loop
@@ -43,9 +46,8 @@ class Progressions:
         self.conditions: list[Value] = []
         self.last: Value = Constant(I64, 0)  # the number of the last iteration
         if loop:
-            count = b.max(b.cast(loop.header.terminator.operands[1], U64), 1)
-            self.conditions.append(b.le(count, _MOST_ITERATIONS))
-            self.last = b.cast(b.sub(count, 1), I64)
+            self.last = b.sub(b.cast(loop.header.terminator.operands[1], I64), 1)
+            self.conditions.append(self.is_within(self.last, 0, _MOST_ITERATIONS - 1))
 
     def of(self, value: Value, depth: int = 0) -> Progression:
         """Raises `NoProgression` if it is none."""
@@ -106,12 +108,12 @@ class Progressions:
     def _computed(self, op: Operation, depth: int) -> Progression | None:
         if not (op.kind.is_elementwise or op.kind in (ops.PROGRAM_ID, ops.NUM_PROGRAMS)):
             return None
+        if op.kind is ops.HINT:  # its promise may hold only where it is made
+            return self.of(op.operands[0], depth)
         b, type, parts = self._b, op.result.type, [self.of(operand, depth) for operand in op.operands]
         start, steps = b.value(op.kind, [part.start for part in parts], type, **op.attrs), [p.step for p in parts]
         if all(part.is_level for part in parts):
             return _level(start)
-        if op.kind is ops.HINT:
-            return parts[0]
         if op.kind is ops.ADDPTR:
             is_wide = op.operands[1].type.bits == 64
             moved = b.cast(steps[1], I64) if is_wide else self.line(op.operands[1], depth).step

@@ -13,12 +13,13 @@ from tilewright.analysis.index_bits import log2
 from tilewright.analysis.liveness import Liveness
 from tilewright.errors import CompilationError
 from tilewright.ir import ops
-from tilewright.ir.graph import Function
+from tilewright.ir.graph import Function, Operation
 from tilewright.ir.match import made_by
-from tilewright.ir.values import Value
+from tilewright.ir.types import F16, TileType
+from tilewright.ir.values import Constant, Value
 from tilewright.targets.gpu.layout.derived import Derived
 from tilewright.targets.gpu.layout.dots import instruction_for
-from tilewright.targets.gpu.machine import WORD
+from tilewright.targets.gpu.machine import WORD, Machine
 from tilewright.targets.intel.architectures import LARGE_REGISTERS, REGISTERS, Architecture
 from tilewright.targets.intel.machine import describe
 
@@ -49,7 +50,7 @@ def choose_work_groups(kernel: Function, num_warps: int, architecture: Architect
         return max(num_warps, 1 << log2(-(-2 * held // (registers * architecture.register_bytes)) or 1))
 
     machine = describe(architecture, architecture.dpas_width or sizes[-1])
-    if any(instruction_for(dot, machine) for dot in kernel.ops(ops.DOT)):
+    if any(_gets_instruction(dot, machine) for dot in kernel.ops(ops.DOT)):
         # A sub-group reads each operand once for all the rows or columns that it holds, so they should be many.
         size, held = architecture.dpas_width, _accumulator_bytes(kernel)
         counts = [enough_for(held, largest)] * 2
@@ -69,6 +70,16 @@ def choose_work_groups(kernel: Function, num_warps: int, architecture: Architect
     for name, each in tries.items():
         names.setdefault(each, name)
     return {name: each for each, name in names.items()}
+
+
+def _gets_instruction(dot: Operation, machine: Machine) -> bool:
+    """Once its tiles are padded and its fp8 is widened."""
+
+    def lowered(tile: Value) -> Value:
+        element = F16 if tile.type.is_float and tile.type.bits == 8 else tile.type.element
+        return Constant(TileType(tuple(1 << log2(size) for size in tile.type.shape), element), None)
+
+    return bool(instruction_for(Operation(ops.DOT, list(map(lowered, dot.operands)), [], dot.attrs), machine))
 
 
 def _accumulator_bytes(kernel: Function) -> int:

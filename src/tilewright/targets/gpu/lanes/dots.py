@@ -9,6 +9,7 @@ from tilewright.errors import CompilationError
 from tilewright.ir import ops
 from tilewright.ir.graph import Operation
 from tilewright.ir.kinds import OpKind
+from tilewright.ir.match import made_by
 from tilewright.ir.types import F32, I32
 from tilewright.ir.values import Constant, Value
 from tilewright.targets.gpu import ops as gpu
@@ -46,7 +47,9 @@ class _Dot:
         totals = x.scalars(op.operands[2], self.layouts[2].threads, indices)
         is_rare = gpu.IS_RARE in op.attrs
         unrolled = 0 if is_rare and self.instruction else max(_MOST_UNROLLED - len(self.pieces), 2)
-        is_unread = all(tile in x.unread and len(tile.uses) == 1 for tile in op.operands[:2])
+        is_unread = all(
+            tile in x.unread and made_by(tile, gpu.SHARED_LOAD) and len(tile.uses) == 1 for tile in op.operands[:2]
+        )
         if is_unread and (is_rare or not self.instruction) and len(self.steps) > unrolled:
             totals = self._in_a_loop(totals, self.steps[:unrolled], self.steps[unrolled:])
         else:

@@ -9,11 +9,15 @@ goes upwards. The surface ends at the mask's upper bounds, or else where the las
      +----+-------+-------+-----+---  height
 
 A bound must therefore stand still while the tile moves. Lower bounds must cut nothing off.
+
+Prefetches run past the last tile, and only the surface keeps them from memory that may not be mapped. So it reaches no
+further than the tiles do, and a boolean that masks the whole loop moves the tiles off it.
 """
 
 from __future__ import annotations
 
 import functools
+from typing import NamedTuple
 
 from tilewright.analysis.index.checks import does_not_wrap, evaluate
 from tilewright.analysis.index.progressions import NoProgression, Progression, Progressions
@@ -27,10 +31,22 @@ from tilewright.targets.intel.blocks.ops import Place
 
 # From the specification, but for the largest pitch, which has a field of 24 bits.
 _BASE_ALIGNMENT, _PITCH_ALIGNMENT, _X_ALIGNMENT, _LEAST_WIDTH, _LARGEST = 64, 16, 4, 64, 1 << 24
+_ABOVE = -(1 << 30)  # a y from which no iteration reaches the surface
 
 
-def find_surface(b: Builder, loop: Loop | None, window: Window, tile: Type, inner: int) -> tuple[Value, Place] | None:
-    """Whether it may be used, and the place of the first iteration. `b` builds before the loop, if there is one."""
+class Surface(NamedTuple):
+    is_usable: Value
+    place: Place  # of the first iteration
+    levels: list[Value]  # those of the window's that the loop changes, which are left to `masked`
+
+
+def masked(b: Builder, place: Place, levels: list[Value]) -> Place:
+    """Off the surface, unless all the booleans are true."""
+    return place._replace(y=functools.reduce(lambda y, level: b.select(level, y, _ABOVE), levels, place.y))
+
+
+def find_surface(b: Builder, loop: Loop | None, window: Window, tile: Type, inner: int) -> Surface | None:
+    """`b` builds before the loop, if there is one."""
     try:
         return _Finder(b, loop).surface(window, tile, inner)
     except NoProgression:
@@ -44,13 +60,13 @@ class _Finder:
         self._b, self._values = b, Progressions(b, loop)
         self._checks = self._values.conditions
 
-    def surface(self, window: Window, tile: Type, inner: int) -> tuple[Value, Place]:
+    def surface(self, window: Window, tile: Type, inner: int) -> Surface:
         b, values, size = self._b, self._values, tile.element_bytes
         self._check_indices(window)
         pitch, (first, move) = evaluate(b, window.stride, values.level), values.of(window.first)
         self._within(pitch, _LEAST_WIDTH // size, _LARGEST // size)
         x_step, y_step = self._split(move, pitch)
-        y = b.max(b.sub(0, b.mul(values.last, y_step)), 0)
+        y = b.mul(values.last, b.max(b.sub(0, y_step), 0))
         top = b.pointing_at(b.addptr(first, b.sub(0, b.mul(y, pitch))), U8)
         skipped = b.and_(b.cast(top, I64), _BASE_ALIGNMENT - 1)
         x = b.shr(skipped, log2(size))
@@ -59,10 +75,17 @@ class _Finder:
         self._checks += [b.le(width, pitch), b.le(height, _LARGEST)]
         width, pitch, x_step = (b.mul(each, size) for each in (width, pitch, x_step))
         self._checks.append(b.eq(b.and_(pitch, _PITCH_ALIGNMENT - 1), 0))
-        self._checks.append(b.eq(b.and_(b.or_(b.or_(skipped, x_step), width), _X_ALIGNMENT - 1), 0))
+        # The step has a check of its own, which folds if it is a constant.
+        self._checks += [b.eq(b.and_(each, _X_ALIGNMENT - 1), 0) for each in (x_step, b.or_(skipped, width))]
         numbers = [b.cast(each, I32) for each in (width, height, pitch, skipped, y, x_step, y_step)]
         place = Place._make([b.addptr(top, b.sub(0, skipped)), *numbers, Constant(I32, 0)])
-        return functools.reduce(b.and_, self._checks), place
+        changing = []
+        for level in window.levels:
+            try:
+                place = masked(b, place, [values.level(level)])
+            except NoProgression:
+                changing.append(level)
+        return Surface(functools.reduce(b.and_, self._checks), place, changing)
 
     def _within(self, value: Value, least: int, greatest: int) -> None:
         self._checks.append(self._values.is_within(value, least, greatest))
@@ -87,16 +110,21 @@ class _Finder:
             x_step, y_step = (move, zero) if literal(pitch) is None else (b.rem(move, pitch), b.div(move, pitch))
         self._checks.append(b.eq(b.add(b.mul(y_step, pitch), x_step), move))
         self._within(x_step, 0, _LARGEST)
+        self._within(y_step, -_LARGEST, _LARGEST)
         self._within(b.mul(y_step, self._values.last), -_LARGEST, _LARGEST)
         self._within(b.mul(x_step, self._values.last), 0, _LARGEST)
         return x_step, y_step
 
     def _extent(self, window: Window, axis: int, corner: Progression, length: int, least: int) -> Value:
         b = self._b
-        extent = b.max(b.add(functools.reduce(b.max, self._ends(corner)), length), least)
+        extent = b.add(functools.reduce(b.max, self._ends(corner)), length)
+        if corner.is_level:  # then nothing reaches what this adds
+            extent = b.max(extent, least)
         for edge in (each for each in window.edges if each.axis == axis):
             gap = self._gap(edge)
             if edge.is_upper:
+                if gap.is_level != corner.is_level:  # the check would fail, and take the whole loop with it
+                    raise NoProgression
                 self._checks.append(b.eq(b.add(gap.step, corner.step), 0))
                 extent = b.min(extent, b.add(corner.start, gap.start))
             else:

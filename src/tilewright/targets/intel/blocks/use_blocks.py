@@ -27,7 +27,6 @@ from tilewright.ir.cfg import reachable
 from tilewright.ir.clone import clone_blocks, clone_op
 from tilewright.ir.graph import Function, Operation
 from tilewright.ir.loops import Loop, Loops
-from tilewright.ir.match import is_plain_load
 from tilewright.ir.types import I32, integer_type
 from tilewright.ir.values import Constant, Value, literal
 from tilewright.passes.cse import cse
@@ -43,10 +42,9 @@ from tilewright.targets.gpu.windows import Window, find_window
 from tilewright.targets.gpu.wraps import reaches_only_masked_stores
 from tilewright.targets.intel.blocks.forms import forms
 from tilewright.targets.intel.blocks.ops import BLOCK_LOAD, BLOCK_STORE, PREFETCH, Place
-from tilewright.targets.intel.blocks.surfaces import find_surface
+from tilewright.targets.intel.blocks.surfaces import Surface, find_surface, masked
 from tilewright.targets.intel.reload_operands import role_of
 
-_ABOVE = -(1 << 30)  # a y from which no iteration reaches the surface
 _MOST_AHEAD = 8  # iterations
 _TOPIC = "blocks"
 
@@ -54,30 +52,34 @@ _TOPIC = "blocks"
 class _Plan(NamedTuple):
     access: Operation
     inner: int
-    levels: list[Value]
-    is_usable: Value
-    place: Place
+    surface: Surface
+    may_prefetch: bool  # whether every iteration reads its tile; one that is skipped may be anywhere
 
 
 def use_blocks(kernel: Function, context: GpuContext) -> None:
     pending = dict.fromkeys(_candidates(kernel, context))
-    for header in [loop.header for loop in Loops(kernel) if not pending.keys().isdisjoint(loop.ops())]:
-        planner = _Planner(kernel)  # afresh, since one loop's versions change what the next one starts from
-        if (loop := planner.loops.innermost(header)) and _is_versionable(loop):
-            loads = (op for op in loop.ops() if op in pending and op.kind is ops.LOAD)
-            plans = [plan for load in loads if isinstance(plan := planner.plan(load, loop), _Plan)]
-            for plan in plans:
-                del pending[plan.access]
-                context.note(_TOPIC, plan.access, "loads by blocks, if a check before its loop allows")
-            if plans:
-                _version(loop, plans, min(stages_of(loop, context.runner.options.num_stages) - 1, _MOST_AHEAD))
+    if not pending:
+        return
+    planner, versioned, branched = _Planner(kernel), [], []
+    for loop in filter(_is_versionable, planner.loops):
+        loads = (op for op in loop.ops() if op in pending and op.kind is ops.LOAD)
+        if plans := [plan for load in loads if isinstance(plan := planner.plan(load, loop), _Plan)]:
+            versioned.append((loop, plans))
+        for plan in plans:
+            del pending[plan.access]
+            context.note(_TOPIC, plan.access, "loads by blocks, if a check before its loop allows")
+    # Backwards: a plan may name what an earlier loop leaves, and versioning that loop replaces only the uses.
+    for loop, plans in reversed(versioned):
+        _version(loop, plans, min(stages_of(loop, context.runner.options.num_stages) - 1, _MOST_AHEAD))
     planner = _Planner(kernel)
-    for access, found in [(access, planner.plan(access, None)) for access in pending]:
-        if isinstance(found, _Plan):
+    for access in pending:
+        if isinstance(found := planner.plan(access, None), _Plan):
             context.note(_TOPIC, access, f"{access.kind.name}s by blocks, each time that a check allows")
-            _branch(found)
+            branched.append(found)
         else:
             context.note(_TOPIC, access, f"no block {access.kind.name}: {found}")
+    for plan in reversed(branched):  # so that each splits off only the end of its block
+        _branch(plan)
     cse(kernel)
     dead_code(kernel)
 
@@ -85,7 +87,7 @@ def use_blocks(kernel: Function, context: GpuContext) -> None:
 def _candidates(kernel: Function, context: GpuContext) -> Iterator[Operation]:
     """The loads that feed a matrix instruction, and the stores of what follows from its result in the same layout."""
     fed = dots_fed(kernel)
-    dots = [dot for dot in kernel.ops(ops.DOT) if instruction_for(dot, context.machine)]
+    dots = {dot for dot in kernel.ops(ops.DOT) if instruction_for(dot, context.machine)}
 
     def following(value: Value) -> list[Value]:
         kept = ((user, k) for user, k in value.uses if user.kind.is_elementwise or user.kind in (ops.JUMP, ops.PERMUTE))
@@ -94,7 +96,8 @@ def _candidates(kernel: Function, context: GpuContext) -> Iterator[Operation]:
     totals: list[Value] = [dot.result for dot in dots]
     results = set(reachable(totals, following))
     for op in list(kernel.ops(ops.LOAD, ops.STORE)):
-        if (is_plain_load(op) and fed.get(op.result) in dots) or (op.kind is ops.STORE and op.operands[1] in results):
+        is_served = op.operands[1] in results if op.kind is ops.STORE else fed.get(op.result) in dots
+        if is_served and not op.attrs.get("volatile"):
             yield op
 
 
@@ -121,8 +124,9 @@ class _Planner:
             return "its indices wrap around, and what they then read may be used"
         b = Builder.before(loop.entry_jump if loop else access)
         b.location = access.location
-        if (found := find_surface(b, loop, window, tile.type, inner)) and literal(found[0]) != 0:
-            return _Plan(access, inner, window.levels, *found)
+        if (found := find_surface(b, loop, window, tile.type, inner)) and literal(found.is_usable) != 0:
+            always_runs = bool(loop and loop.latch and self.loops.dominators.dominates(access.home, loop.latch))
+            return _Plan(access, inner, found, always_runs and not found.levels)
         return "its rows are not 64 bytes or more, and a multiple of 16 bytes apart"
 
     def _may_cut_wraps(self, load: Operation, window: Window) -> bool:
@@ -145,27 +149,30 @@ def _version(loop: Loop, plans: list[_Plan], ahead: int) -> None:
     defined = [*header.arguments, *(result for op in header.ops for result in op.results)]
     outside = {value: [use for use in value.uses if use[0].block not in loop] for value in defined}
     passed = [value for value in defined if outside[value]]
-    join = after.split_before(after.ops[0], "versions")
+    # On the edge itself, since other paths may lead to the block after the loop.
+    done, join = b.new_block("done"), b.new_block("versions")
+    header.terminator.set_successor(1, done)
+    Builder(join, location=b.location).jump(after)
     for value in passed:
         merged = join.add_argument(value.type, value.name)
         for user, index in outside[value]:
             user.set_operand(index, merged)
-    Builder(after, location=b.location).jump(join, *passed)
-    clone_blocks([*loop.blocks, after], b.function, mapping)
+    Builder(done, location=b.location).jump(join, *passed)
+    clone_blocks([*loop.blocks, done], b.function, mapping)
     # The version that seldom runs should not be the one to spill.
     mapping[header].terminator.attrs["no_hoist"] = True
     for dot in (op for op in loop.ops() if op.kind is ops.DOT):
         mapping[dot.result].op.attrs[gpu.IS_RARE] = True
     fast, slow = b.new_block("by_blocks"), b.new_block("by_elements")
-    b.branch(functools.reduce(b.and_, (plan.is_usable for plan in plans)), fast, slow, likely=True)
+    b.branch(functools.reduce(b.and_, (plan.surface.is_usable for plan in plans)), fast, slow, likely=True)
     Builder(slow, location=b.location).jump(mapping[header], *entry.operands)
     Builder(fast, location=b.location).jump(header, *entry.operands)
     entry.erase()
     body = header.terminator.successors[0]
     top = Builder(body, body.first, b.location)
     counter = top.cast(header.terminator.operands[0], I32)
-    for plan in plans:
-        b, place = Builder.before(fast.terminator), plan.place
+    for plan in (each for each in plans if each.may_prefetch):
+        b, place = Builder.before(fast.terminator), plan.surface.place
         for _ in range(ahead):
             _prefetch(b, plan, place)
             place = place._replace(x=b.add(place.x, place.x_step), y=b.add(place.y, place.y_step))
@@ -173,7 +180,7 @@ def _version(loop: Loop, plans: list[_Plan], ahead: int) -> None:
             _prefetch(top, plan, place._replace(iteration=counter))
     for plan in plans:
         b = Builder.before(plan.access)
-        place = _masked(b, plan)._replace(iteration=counter)
+        place = masked(b, plan.surface.place, plan.surface.levels)._replace(iteration=counter)
         plan.access.replace_with(_block_load(b, plan, place))
 
 
@@ -182,12 +189,6 @@ def _prefetch(b: Builder, plan: _Plan, place: Place) -> None:
     rows, size = tile.size // tile.shape[plan.inner], tile.shape[plan.inner] * tile.element_bytes
     if size >= 8 * WORD and not all(literal(step) == 0 for step in (place.x_step, place.y_step)):
         b.op(PREFETCH, place, rows=rows, bytes=size, unit=tile.element_bytes)
-
-
-def _masked(b: Builder, plan: _Plan) -> Place:
-    return plan.place._replace(
-        y=functools.reduce(lambda y, level: b.select(level, y, _ABOVE), plan.levels, plan.place.y)
-    )
 
 
 def _block_load(b: Builder, plan: _Plan, place: Place) -> Value:
@@ -205,15 +206,15 @@ def _branch(plan: _Plan) -> None:
 
     def by_blocks() -> list[Value]:
         if access.kind is ops.LOAD:
-            return as_bits([_block_load(b, plan, _masked(b, plan))])
-        b.op(BLOCK_STORE, (*_masked(b, plan), access.operands[1]), inner=plan.inner)
+            return as_bits([_block_load(b, plan, plan.surface.place)])
+        b.op(BLOCK_STORE, (*plan.surface.place, access.operands[1]), inner=plan.inner)
         return []
 
     def by_elements() -> list[Value]:
         b.block.insert(copy := clone_op(access, {}), b.anchor)
         return as_bits(copy.results)
 
-    merged = b.choose(plan.is_usable, by_blocks, by_elements, likely=True)
+    merged = b.choose(plan.surface.is_usable, by_blocks, by_elements, likely=True)
     access.replace_with(*(b.bitcast(tile, old.type.element) for tile, old in zip(merged, access.results, strict=True)))
 
 
@@ -221,8 +222,8 @@ def sink_block_loads(kernel: Function) -> None:
     """Every sub-group holds its own copy of an operand, so it is read at the last moment. A prefetch has gone ahead."""
     aliases = Aliases(kernel)
     for load in list(kernel.ops(BLOCK_LOAD)):
-        moved, later = [load], load.home.ops[load.home.ops.index(load) + 1 :]
-        for op in later:
+        moved, op = [load], load.next
+        while op:
             is_user = any(operand.op in moved for operand in op.operands)
             if is_user and op.kind in VIEWS:
                 moved.append(op)
@@ -230,3 +231,4 @@ def sink_block_loads(kernel: Function) -> None:
                 for each in moved:
                     each.move_before(op)
                 break
+            op = op.next
