@@ -133,6 +133,18 @@ def test_large_arrays_are_mapped_and_not_copied(copies, monkeypatch):
     assert not copies and set(out) == {8}
 
 
+def test_no_cache_line_is_mapped_twice_or_for_writing_only_a_part(copies, monkeypatch):
+    monkeypatch.setenv(memory.VARIABLE, memory.MAP)
+    buffer = mmap.mmap(-1, 16 * LARGE)
+    first, second = np.frombuffer(buffer, np.int32, LARGE + 1), np.frombuffer(buffer, np.int32, LARGE, 4 * LARGE + 4)
+    first[:] = 3
+    run_double(first[:LARGE], second)
+    assert sorted(copies) == [-4 * LARGE, 4 * LARGE] and set(second) == {6}
+    copies.clear()
+    run_double(x := own_pages(LARGE), first[:LARGE])
+    assert sorted(copies) == [-first.nbytes, first.nbytes] and first[-2:].tolist() == [x[0], 3]
+
+
 def test_the_rest_of_a_base_keeps_what_others_write_meanwhile(copies, monkeypatch):
     out, finish = np.zeros(8, np.int32), memory.Transfer.finish
     monkeypatch.setattr(memory.Transfer, "finish", lambda self: (out[1::2].fill(9), finish(self)))

@@ -2,7 +2,7 @@
 
 A kernel may reach all of the allocation that an argument is a view of. Allocations that overlap form one *region*,
 which is copied as a unit, to the same place in a page. So the arguments keep their overlaps, strides and alignment.
-An integrated GPU maps a large allocation instead, if it has it to itself.
+An integrated GPU maps a large allocation instead, where it safely can.
 """
 
 from __future__ import annotations
@@ -10,7 +10,6 @@ from __future__ import annotations
 import ctypes
 import dataclasses
 import functools
-import itertools
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -113,13 +112,14 @@ class Transfer:
         self.arguments = list(arguments)
         self._regions = self._find_regions()
         queue.in_use.append((self, arguments))  # the copies to the device are not waited for
-        for region, is_alone in zip(self._regions, _have_own_lines(self._regions), strict=True):
+        self._mapped_to = 0  # OpenCL does not let buffers overlap
+        for region in self._regions:
             for index, array in region.members.items():
                 access = accesses[index] if index < len(accesses) else ANY_ACCESS
                 region.is_used |= access.is_read or access.is_written
                 if access.is_written and not array.is_read_only:
                     region.written.append(array)
-            if not (may_map and is_alone and self._map(region)):
+            if not (may_map and self._map(region)):
                 self._copy_in(region)
 
     def finish(self) -> None:
@@ -157,7 +157,10 @@ class Transfer:
         span, arrays, cl = region.span, region.members.values(), binding()
         if len(span) < LEAST_MAPPED_BYTES or any(array.address != span.start or array.is_read_only for array in arrays):
             return False
-        lines = _whole_lines(span)
+        lines = range(span.start - span.start % _LINE_BYTES, span.stop + -span.stop % _LINE_BYTES)
+        # A GPU's cache may write back a whole line, over whatever the host has since put in the rest of it.
+        if lines.start < self._mapped_to or (region.written and lines != span):
+            return False
         whole = cl.Buffer(self._queue.context, cl.mem_flags.USE_HOST_PTR, hostbuf=_bytes_at(lines))
         try:
             region.mapping = whole.get_sub_region(span.start - lines.start, len(span))
@@ -165,6 +168,7 @@ class Transfer:
             if error.code != _MISALIGNED_SUB_BUFFER:
                 raise
             return False
+        self._mapped_to = lines.stop
         for index in region.members:
             self.arguments[index] = region.mapping
         return True
@@ -213,16 +217,6 @@ def _fills(array: Array, span: range) -> bool:
             return False
         size *= length
     return size == len(span)
-
-
-def _whole_lines(span: range) -> range:
-    return range(span.start - span.start % _LINE_BYTES, span.stop + -span.stop % _LINE_BYTES)
-
-
-def _have_own_lines(regions: Sequence[_Region]) -> list[bool]:
-    lines = [_whole_lines(region.span) for region in regions]
-    gaps = [True, *(one.stop <= other.start for one, other in itertools.pairwise(lines)), True]
-    return [gaps[index] and gaps[index + 1] for index in range(len(regions))]
 
 
 def _bytes_at(span: range) -> np.ndarray:
