@@ -131,8 +131,9 @@ def test_a_load_that_blocks_cannot_make_is_explained(changes, reason):
     assert loop_bodies(kernel) == [["load", "dot"]] and notes[0].startswith(f"no block load: {reason}")
 
 
-def test_volatile_accesses_stay():
-    body = loop(other="0.0 {volatile = true}", attributes=" {volatile = true}")
+@pytest.mark.parametrize(("load", "store"), [("volatile = true",) * 2, ('cache = ".cv"', 'cache = ".wt"')])
+def test_accesses_that_pass_the_cache_stay(load, store):
+    body = loop(other=f"0.0 {{{load}}}", attributes=f" {{{store}}}")
     assert kinds(lowered(body)[0].blocks) == ["load", "dot", "store"]
 
 

@@ -64,4 +64,4 @@ class Emitter(Protocol):
         right: Sequence[Value],
         c: Sequence[Value],
     ) -> Sequence[Value]:
-        """The accumulators are elements, in the order of their fragment's registers."""
+        """The accumulators are elements, in their fragment's order. If it gives them as a vector, it takes one too."""

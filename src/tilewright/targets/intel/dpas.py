@@ -60,10 +60,9 @@ def multiply(
     b: Builder, instruction: MatrixInstruction, left: Sequence[Value], right: Sequence[Value], c: Sequence[Value]
 ) -> Sequence[Value]:
     types = _PAIRS[instruction.name]
-    total, flags = _vector(b, c, c[0].type), _FLAGS[types[0]] | 2 * _FLAGS[types[1]]
+    total, flags = _vector(b, c, c[0].type) if c[1:] else c[0], _FLAGS[types[0]] | 2 * _FLAGS[types[1]]
     operands: tuple[Value | int, ...] = instruction.k, *left, *right, total, flags
-    (result,) = builtin(b, "SubgroupMatrixMultiplyAccumulateINTEL", operands, total.type, pure=True, convergent=True)
-    return [b.extract(result, row) for row in range(ROWS)]
+    return builtin(b, "SubgroupMatrixMultiplyAccumulateINTEL", operands, total.type, pure=True, convergent=True)
 
 
 def _vector(b: Builder, scalars: Sequence[Value], element: Type) -> Value:

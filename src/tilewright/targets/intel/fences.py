@@ -34,7 +34,7 @@ def fence_global_memory(kernel: Function, context: GpuContext) -> None:
 
 def fence_accesses(kernel: Function) -> None:
     for op in kernel.ops(ops.LOAD, ops.STORE, ops.ATOMIC, ops.CAS):
-        if op.kind is ops.LOAD and (op.attrs.get("volatile") or op.attrs.get("cache") == ".cv"):
+        if op.kind is ops.LOAD and passes_cache(op):
             # It releases too, or two programs that each store a flag and poll the other's could wait for ever.
             Builder.before(op).op(FENCE, sem="acq_rel", scope="gpu")
         elif op.kind is ops.STORE and op.attrs.get("cache") == ".wt":
@@ -44,6 +44,10 @@ def fence_accesses(kernel: Function) -> None:
                 if op.attrs["sem"] in (sem, "acq_rel"):
                     b.op(FENCE, sem=sem, scope=op.attrs["scope"])
             op.attrs["sem"] = "relaxed"
+
+
+def passes_cache(access: Operation) -> bool:
+    return bool(access.attrs.get("volatile")) or access.attrs.get("cache") in (".cv", ".wt")
 
 
 def _after(op: Operation) -> Builder:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 
 from tilewright.analysis.index_bits import log2, span
@@ -87,6 +88,7 @@ class _Dot:
     def _multiply(self, totals: list[Value], steps: list[str], fetch: _Fetch) -> list[Value]:
         fragments: dict[tuple[int, int], list[Sequence[Value]]] = {}
         count, places = len(self.within[2]), self._offsets(self.pieces)
+        sums: list[Sequence[Value]] = [totals[first : first + count] for first in range(0, len(totals), count)]
         for step in self._offsets(steps):
             for number, place in enumerate(places):
                 keys = [(side, place[side] ^ step[side]) for side in (0, 1)]
@@ -95,9 +97,9 @@ class _Dot:
                         fragments[side, first] = self._prepared(
                             side, fetch(side, [first ^ k for k in self.within[side]])
                         )
-                own = slice(number * count, (number + 1) * count)
-                totals[own] = self._add_product(fragments[keys[0]], fragments[keys[1]], totals[own])
-        return totals
+                sums[number] = self._add_product(fragments[keys[0]], fragments[keys[1]], sums[number])
+        values, extract = itertools.chain(*sums), self.x.b.extract
+        return [extract(each, k) if each.type.shape else each for each in values for k in range(each.type.size)]
 
     def _prepared(self, side: int, elements: Sequence[Element]) -> list[Sequence[Value]]:
         """An operand that a loop does not change, such as attention's queries, is packed before it."""

@@ -122,7 +122,7 @@ def plan_dot(op: Operation, machine: Machine, thread_bits: int, is_chained: bool
     else:
         fragments, taken = _scalar_fragments(bits[2], machine.lane_bits, thread_bits)
     warps = _split_among_warps(bits[2], taken, thread_bits - machine.lane_bits, is_chained)
-    if instruction and not is_chained:
+    if instruction and not is_chained and gpu.IS_RARE not in op.attrs:  # a rare one shares its accumulator's layout
         _suit_sources(op, instruction, bits, warps, alignment, machine)
     return DotPlan.of(instruction, fragments, warps, bits)
 

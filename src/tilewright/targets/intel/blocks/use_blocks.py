@@ -43,6 +43,7 @@ from tilewright.targets.gpu.wraps import reaches_only_masked_stores
 from tilewright.targets.intel.blocks.forms import forms
 from tilewright.targets.intel.blocks.ops import BLOCK_LOAD, BLOCK_STORE, PREFETCH, Place
 from tilewright.targets.intel.blocks.surfaces import Surface, find_surface, masked
+from tilewright.targets.intel.fences import passes_cache
 from tilewright.targets.intel.reload_operands import role_of
 
 _MOST_AHEAD = 8  # iterations
@@ -97,7 +98,7 @@ def _candidates(kernel: Function, context: GpuContext) -> Iterator[Operation]:
     results = set(reachable(totals, following))
     for op in list(kernel.ops(ops.LOAD, ops.STORE)):
         is_served = op.operands[1] in results if op.kind is ops.STORE else fed.get(op.result) in dots
-        if is_served and not op.attrs.get("volatile"):
+        if is_served and not passes_cache(op):
             yield op
 
 
