@@ -19,6 +19,7 @@ from tilewright.targets.intel.blocks.forms import fit_blocks
 from tilewright.targets.intel.blocks.use_blocks import sink_block_loads, use_blocks
 from tilewright.targets.intel.emitter import IntelEmitter
 from tilewright.targets.intel.fences import fence_accesses, fence_global_memory
+from tilewright.targets.intel.hide_negations import hide_negations
 from tilewright.targets.intel.log_reports import log_reports
 from tilewright.targets.intel.reload_operands import reload_operands
 from tilewright.targets.intel.sink_narrowing import sink_narrowing
@@ -109,6 +110,7 @@ LANES = Pipeline(
         Pass("expand_bessel", expand_bessel, required=True),
         Pass("expand_atomics", _expand_atomics, required=True, arguments=lambda architecture: (architecture,)),
         Pass("expand_narrow_floats", expand_narrow_floats, required=True, arguments=_native),
+        Pass("hide_negations", hide_negations, required=True, when=lambda architecture: not architecture.is_intel_gpu),
         Pass("dead_code", dead_code),
     ],
     ordering=[
@@ -116,6 +118,7 @@ LANES = Pipeline(
         ("share_divisions", "vectorize", "it looks at scalars"),
         ("vectorize", "dead_code", "it leaves lanes that nothing reads"),
         ("expand_atomics", "expand_narrow_floats", "the compare-and-swap loops do narrow arithmetic"),
+        ("expand_narrow_floats", "hide_negations", "it negates by flipping a bit"),
         ("expand_narrow_floats", "dead_code", "LLVM's time goes with the text, and it removes nothing itself"),
     ],
 )
