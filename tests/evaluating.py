@@ -73,7 +73,8 @@ def assert_all_equal(actual, expected):
 def import_file(path):
     specification = importlib.util.spec_from_file_location("written", path)
     module = importlib.util.module_from_spec(specification)
-    specification.loader.exec_module(module)
+    # Not from a .pyc, which would pass for that of a new text with the same length, written in the same second.
+    exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
     return module
 
 

@@ -242,17 +242,17 @@ def test_bad_launches_are_errors(xpu, plain, kernel, launches):
     x, out = plain([1.0]), plain([0.0])
     for _ in range(launches):
         kernel[(1,)](x, out, 0.0, 1)
-    for grid in [(2**24,), (2**8,) * 3, (2**31 - 1, 2**31 - 1)]:
-        with pytest.raises(LaunchError, match=r"(?s)takes at most 16777215 programs of 128 threads.*def axpy"):
+    for grid in [(2**25,), (2**9, 2**8, 2**8), (2**31 - 1, 2**31 - 1)]:
+        with pytest.raises(LaunchError, match=r"(?s)takes at most 33554431 programs of 64 threads.*def axpy"):
             kernel[grid](x, out, 1.0, 1)
     program = kernel.warmup(x, out, 1.0, 1, grid=(1,)).program
-    program.work_group[2] = 64
+    program.work_group[2] = 32
     with pytest.raises(LaunchError, match=r"(?s)SYCL refused the launch of axpy.*def axpy.*DPCTL_VERBOSITY"):
         kernel[(1,)](x, out, 1.0, 1)
     xpu.fault = LOST
     with pytest.raises(KernelError, match=r"(?s)a kernel failed on the GPU: .*DEVICE_LOST.*def axpy"):
         kernel[(1,)](x, out, 1.0, 1)
-    program.work_group[2], xpu.fault = 128, ""
+    program.work_group[2], xpu.fault = 64, ""
     kernel[(1,)](x, out, 5.0, 1)
     assert xpu.read(out) == [5]
 
@@ -404,14 +404,14 @@ def test_libraries_see_what_intels_triton_shows(xpu, kernel):
     assert (target.backend, target.warp_size, target.arch["arch"], target.arch["gpu_eu_count"]) == (
         "xpu",
         32,
-        "sycl",
+        "opencl-cpu",
         160,
     )
     assert {target: 1}[target_info.current_target()] and active.get_device_interface() is torch.xpu
     assert active.get_active_torch_device() == torch.device("xpu", 0)
     assert active.get_current_stream(1) == torch.xpu.current_stream(1).sycl_queue
     properties = active.utils.get_device_properties(1)
-    assert {16, 32} <= set(properties["sub_group_sizes"]) and properties["max_shared_mem"] >= 32 << 10
+    assert set(properties["sub_group_sizes"]) == {16} and properties["max_shared_mem"] >= 32 << 10
     assert properties["max_work_group_size"] == 1024 and properties["mem_bus_width"] == 192
     where[(1,)](out)
     kernel[(1,)](x, out, 2.0, 1, grf_mode="256")

@@ -74,6 +74,7 @@ SPIN = """
             os.sched_yield()
         os.kill(os.getpid(), signal.SIGINT)
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
     flags = np.zeros(2, np.int32)
     threading.Thread(target=interrupt, daemon=True).start()
 """
