@@ -105,8 +105,6 @@ def _describe(device: SyclDevice) -> str:
         has.name,
         f"driver {device.driver_version}",
         f"{device.cores} cores",
-        "fp64" if has.has_fp64 else "no fp64",
-        "DPAS" if has.dpas_width else "no DPAS",
-        "block loads" if has.has_block_io else "no block loads",
+        *has.features,
     ]
     return f"xpu:{device.ordinal}, {device.name}: {', '.join(features)}"

@@ -28,6 +28,12 @@ class Architecture:
     dpas_width: int = 0  # the sub-group size of SPV_INTEL_subgroup_matrix_multiply_accumulate, if it has that
     has_block_io: bool = False  # SPV_INTEL_2d_block_io
 
+    @property
+    def features(self) -> list[str]:
+        """As `tilewright info` words them."""
+        present = {"fp64": self.has_fp64, "DPAS": self.dpas_width, "block loads": self.has_block_io}
+        return [name if has else f"no {name}" for name, has in present.items()]
+
 
 # A CPU's sub-group has a few vector registers, so it gets few elements. Its compiler's time grows steeply with those.
 CPU = Architecture("opencl-cpu", sub_group_sizes=(16,), register_bytes=4, is_intel_gpu=False)

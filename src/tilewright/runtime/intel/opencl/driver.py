@@ -145,9 +145,7 @@ def describe_devices() -> str:
         has.name,
         f"sub-groups of {'/'.join(map(str, has.sub_group_sizes))}",
         f"{has.shared_limit >> 10} KiB of local memory",
-        "fp64" if has.has_fp64 else "no fp64",
-        "DPAS" if has.dpas_width else "no DPAS",
-        "block loads" if has.has_block_io else "no block loads",
+        *has.features,
         _MEMORY_WORDS[memory.chosen_mode(memory.best_mode(found[chosen]))],
     ]
     others = [
