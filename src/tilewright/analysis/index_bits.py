@@ -13,6 +13,8 @@ from typing import NamedTuple
 from tilewright.ir import ops
 from tilewright.ir.fold import MOVES
 from tilewright.ir.graph import Operation
+from tilewright.ir.match import made_by
+from tilewright.ir.values import Value
 
 VIEWS = frozenset(MOVES)
 
@@ -82,3 +84,10 @@ def bit_view(op: Operation) -> BitView | None:
             bits = bits[log2(step) :]
         sources += bits[:count] or [0] * count
     return BitView(tuple(sources), start)
+
+
+def under_views(tile: Value, bits: Sequence[int] = ()) -> tuple[Value, Sequence[int]]:
+    """The tile of which this is a transposition or a reshape, and what these index bits are there."""
+    while (op := made_by(tile, ops.PERMUTE, ops.RESHAPE)) and (view := bit_view(op)):
+        tile, bits = op.operands[0], [apply(view.sources, bit) for bit in bits]
+    return tile, bits

@@ -16,6 +16,7 @@ from tilewright.runtime.cuda.api import OUT_OF_MEMORY, bindings, call, elapsed_s
 from tilewright.runtime.cuda.loaded import CudaProgram
 from tilewright.runtime.cuda.streams import stream_finder
 from tilewright.runtime.drivers import DeviceInfo
+from tilewright.runtime.gpu.span import DeviceSpan
 from tilewright.targets.nvidia.architectures import WARP_SIZE
 from tilewright.targets.nvidia.target import NvidiaTarget
 
@@ -146,26 +147,16 @@ class CudaDriver:
             cleanup.callback(call, "cuMemFree", memory)
             call("cuMemcpyHtoD", memory, host.ctypes.data, host.nbytes)
             call("cuCtxSynchronize")  # that copy may still be on its way, and other streams don't wait for it
-            yield Array(int(memory), element_of(host.dtype), Device("cuda", self.ordinal), False, _Span(memory, host))
+            yield Array(
+                int(memory),
+                element_of(host.dtype),
+                Device("cuda", self.ordinal),
+                False,
+                DeviceSpan(int(memory), host.nbytes),
+            )
             call("cuCtxSynchronize")
             if host.flags.writeable:
                 call("cuMemcpyDtoH", host.ctypes.data, memory, host.nbytes)
-
-
-class _Span:
-    """An allocation of ours, which describes itself as a tensor's storage does."""
-
-    def __init__(self, memory: Any, like: np.ndarray) -> None:
-        self._address, self._size = int(memory), like.nbytes
-
-    def untyped_storage(self) -> _Span:
-        return self
-
-    def data_ptr(self) -> int:
-        return self._address
-
-    def nbytes(self) -> int:
-        return self._size
 
 
 class _CubinRefused(Exception):

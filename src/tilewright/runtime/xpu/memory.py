@@ -10,32 +10,24 @@ import numpy as np
 
 from tilewright.errors import LaunchError, TilewrightError
 from tilewright.runtime.arrays import Array, Device, element_of
+from tilewright.runtime.gpu.span import DeviceSpan
 from tilewright.runtime.xpu import sycl
 from tilewright.runtime.xpu.device import SyclDevice
 
 _FLUSH_FACTOR = 2  # times the last level of cache
 
 
-class Allocation:
-    """Its `address` is 0 if there was no room. It describes itself as a tensor's storage does."""
+class Allocation(DeviceSpan):
+    """Its `address` is 0 if there was no room."""
 
     def __init__(self, device: SyclDevice, size: int, wait: Callable[[], object]) -> None:
         """`wait` is for all the work that may use it. Freeing does not wait by itself."""
-        self.address, self._size = sycl.call("malloc_device", max(size, 1), device.streams.queue()) or 0, size
+        super().__init__(sycl.call("malloc_device", max(size, 1), device.streams.queue()) or 0, size)
         self._finalizer = weakref.finalize(self, _free, device, self.address, wait)
         self._finalizer.atexit = False
 
     def free(self) -> None:
         self._finalizer()
-
-    def untyped_storage(self) -> Allocation:
-        return self
-
-    def data_ptr(self) -> int:
-        return self.address
-
-    def nbytes(self) -> int:
-        return self._size
 
 
 def _free(device: SyclDevice, address: int, wait: Callable[[], object]) -> None:

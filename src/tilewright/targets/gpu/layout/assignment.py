@@ -13,11 +13,10 @@ from collections import deque
 from collections.abc import Sequence
 
 from tilewright.analysis.index.alignment import Alignment
-from tilewright.analysis.index_bits import apply, bit_view, log2
+from tilewright.analysis.index_bits import bit_view, log2, under_views
 from tilewright.ir import ops
 from tilewright.ir.graph import Function, Operation
 from tilewright.ir.loops import Loops
-from tilewright.ir.match import made_by
 from tilewright.ir.values import Argument, Value
 from tilewright.targets.gpu import ops as gpu
 from tilewright.targets.gpu.context import GpuContext
@@ -123,7 +122,7 @@ class _Propagation:
         # A unit that moves windows makes a tile in any layout that a dot wants, so its dot goes before other accesses.
         windows = {self._find(op) for op in self.ops if isinstance(op.kind, gpu.WindowOp)}
         anchors += [
-            ((tile.type.size, 2 * (self._find(_under_views(tile)[0]) in windows), self.loops.depth(op.home), 0), op, k)
+            ((tile.type.size, 2 * (self._find(under_views(tile)[0]) in windows), self.loops.depth(op.home), 0), op, k)
             for op in dots
             for k, tile in enumerate(op.operands[:3])
         ]
@@ -148,7 +147,7 @@ class _Propagation:
         """
         for tile, layout in zip(dot.operands[:2], dot.attrs[DOT_PLAN].layouts, strict=False):
             bits: Sequence[int] = layout.registers[: log2(self._machine.widest_access // tile.type.element_bytes)]
-            source, bits = _under_views(tile, bits)
+            source, bits = under_views(tile, bits)
             self._read_together.setdefault(self._find(source), bits)
 
     def _chained(self, dots: list[Operation]) -> set[Node]:
@@ -252,13 +251,6 @@ class _Propagation:
                 op.attrs[RESULT_LAYOUT] = self._chosen[self._find(op.result)]
             elif op.kind is ops.GATHER and not self.derived.is_held(op.operands[0]):
                 op.attrs[SOURCE_LAYOUT] = self._default(op.operands[0].type.size)
-
-
-def _under_views(tile: Value, bits: Sequence[int] = ()) -> tuple[Value, Sequence[int]]:
-    """The tile of which this is a transposition or a reshape, and what these index bits are there."""
-    while (op := made_by(tile, ops.PERMUTE, ops.RESHAPE)) and (view := bit_view(op)):
-        tile, bits = op.operands[0], [apply(view.sources, bit) for bit in bits]
-    return tile, bits
 
 
 def _is_dot(op: Operation) -> bool:

@@ -10,11 +10,11 @@ dealt out among the multiplications.
 
 from __future__ import annotations
 
-from tilewright.analysis.index_bits import all_bits, apply, bit_view, log2
+from tilewright.analysis.index_bits import all_bits, apply, log2, under_views
 from tilewright.ir import ops
 from tilewright.ir.builder import Builder
 from tilewright.ir.graph import Function, Operation
-from tilewright.ir.match import is_poll, made_by
+from tilewright.ir.match import is_poll
 from tilewright.ir.types import I32
 from tilewright.ir.values import Constant, Value
 from tilewright.targets.gpu import ops as gpu
@@ -123,9 +123,7 @@ class _Converter:
 
     def _store(self, operand: Value, reader: Layout, user: Operation) -> tuple[Value, Swizzle]:
         """The buffer, and its swizzle as the operand sees it. One buffer serves a tile and its transposition."""
-        tile, columns, size = operand, tuple(all_bits(operand.type.size)), operand.type.element_bytes
-        while (op := made_by(tile, ops.PERMUTE, ops.RESHAPE)) and (view := bit_view(op)):
-            tile, columns = op.operands[0], tuple(apply(view.sources, bit) for bit in columns)
+        (tile, columns), size = under_views(operand, all_bits(operand.type.size)), operand.type.element_bytes
         machine, b = self._machine, self._outside_loops(tile, user)
         side = Side(reader.mapped(columns, tile.type.size), machine.collective_loads)
         earlier = (each for each in self._buffers.get(tile, {}).items() if self._is_available(each[0], b))
